@@ -1,0 +1,1 @@
+"""The intermediate representation: what the tracer builds and the dialects print."""
