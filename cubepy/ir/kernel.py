@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from attrs import fields, frozen
 
 from cubepy.ir.operations import Operation, Scope
-from cubepy.ir.values import Memory, TensorMap, Value
+from cubepy.ir.values import Memory, Site, TensorMap, Value
 
 Parameter = Memory | Value | TensorMap
 
@@ -60,3 +60,9 @@ def walk(scope: Scope) -> Iterator[Operation]:
         yield operation
         for inner in scopes(operation):
             yield from walk(inner)
+
+
+def number_sites(definition: KernelDefinition) -> dict[Site | None, int]:
+    """A number for each line of a kernel, so that generated code holds no path."""
+    sites = dict.fromkeys(operation.site for operation in walk(definition.body))
+    return {site: number for number, site in enumerate(sites)}
