@@ -19,12 +19,16 @@ from cubepy.frontend.sync import (
 )
 from cubepy.frontend.tensor import Tensor
 from cubepy.frontend.tensor_map import TensorMap, tma_store_commit, tma_store_wait
+from cubepy.ir.device import DeviceProperties, gpu_properties
+from cubepy.ir.instructions import Feature
 
 __all__ = [
     "Array",
     "Barrier",
     "Barriers",
     "ConstantArray",
+    "DeviceProperties",
+    "Feature",
     "MatrixIdent",
     "MatrixLayout",
     "Pointer",
@@ -37,6 +41,7 @@ __all__ = [
     "copy_async_wait",
     "fence_async_proxy",
     "fence_barrier_init",
+    "gpu_properties",
     "grow_registers",
     "inline_ptx",
     "launch_next_kernel",

@@ -5,7 +5,7 @@ Names are hints from the Python source, in any spelling; printers make them lega
 
 from enum import Enum, auto
 
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 from cubepy.ir.types import ScalarType, Type
 
@@ -14,7 +14,7 @@ from cubepy.ir.types import ScalarType, Type
 class Constant:
     """A number that `type` holds exactly."""
 
-    value: bool | int | float
+    value: bool | int | float = field(eq=repr)  # tells -0.0 from 0.0, and equates NaNs
     type: ScalarType
 
 
@@ -54,6 +54,7 @@ class Memory:
         offset: For shared memory, the bytes from the cube's 1024-byte aligned base.
         contents: For a constant array, its elements.
         written: For global memory, whether the kernel may write it.
+        disjoint: For global memory, whether it is known to overlap nothing that the kernel writes.
     """
 
     space: Space
@@ -63,6 +64,7 @@ class Memory:
     offset: int = 0
     contents: tuple[bool | int | float, ...] = ()
     written: bool = False
+    disjoint: bool = False
 
 
 @define(eq=False)

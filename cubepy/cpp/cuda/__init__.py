@@ -1,0 +1,1 @@
+"""CUDA C++ for NVRTC, with no header: each instruction is a small helper around PTX."""

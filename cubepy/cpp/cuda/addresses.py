@@ -1,0 +1,13 @@
+"""The 32-bit addresses by which instructions know shared memory."""
+
+from cubepy.cpp.memory import base
+from cubepy.cpp.source import Source
+from cubepy.cpp.syntax import Expr, call
+from cubepy.ir.values import Address
+
+
+def shared_address(source: Source, address: Address) -> Expr:
+    # Adding the index after the conversion keeps the sum in 32 bits.
+    body = "return u32(__cvta_generic_to_shared(array)) + index * u32(sizeof(T));"
+    function = source.helper("u32", "shared_address", "const T* array, u32 index", body, "class T")
+    return call(function, base(source, address), source[address.index])

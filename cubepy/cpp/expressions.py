@@ -1,0 +1,53 @@
+"""The expression of each pure operation."""
+
+from cubepy.cpp import arithmetic, integers
+from cubepy.cpp.conversions import convert
+from cubepy.cpp.dialect import Operator
+from cubepy.cpp.source import Source
+from cubepy.cpp.syntax import Expr, call
+from cubepy.cpp.types import is_integer
+from cubepy.ir import operations as ops
+from cubepy.ir.types import VectorType
+from cubepy.ir.values import Operand, Value
+
+
+def expression(source: Source, operation: ops.Pure) -> Expr:
+    out = operation.out
+    match operation:
+        case ops.Binary(lhs=lhs):
+            is_index = lhs.type.lanes == 1 and is_integer(lhs.type)
+            plain = integers.proven_binary(source, operation) if is_index else None
+            return plain or _apply(source, operation.op, out, lhs, operation.rhs)
+        case ops.Extract(vector=vector):
+            return arithmetic.lane(source[vector], vector.type, operation.lane)
+        case ops.Cast(value=value):
+            return convert(source, source[value], value.type, out.type)
+        case ops.Reinterpret(value=value):
+            return source.bit_cast(source[value], out.type)
+        case ops.MakeVector():
+            made = VectorType(out.type.element, out.type.lanes)
+            return _vector(source, made, [source[lane] for lane in operation.lanes])
+        case ops.Unary():
+            return _apply(source, operation.op, out, operation.value)
+        case ops.Fma():
+            return _apply(source, "fma", out, operation.a, operation.b, operation.c)
+        case ops.Select(condition=condition):
+            return _apply(source, "select", out, condition, operation.then, operation.otherwise)
+        case ops.Position():
+            return source.dialect.position(source, operation.builtin)
+    raise TypeError(f"the C++ printer does not know the operation {type(operation).__name__}")
+
+
+def _apply(source: Source, op: Operator, out: Value, *operands: Operand) -> Expr:
+    types = [operand.type for operand in operands]
+    return arithmetic.apply(source, op, out.type, types, [source[x] for x in operands])
+
+
+def _vector(source: Source, type: VectorType, lanes: list[Expr]) -> Expr:
+    if len(lanes) > 1:
+        return source.dialect.make_vector(source, type, lanes)
+
+    def body() -> str:
+        return f"return {source.dialect.make_vector(source, type, [Expr('a')] * type.lanes)};"
+
+    return call(source.helper(type, f"filled_{type}", f"{type.element} a", body), *lanes)

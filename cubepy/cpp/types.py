@@ -1,0 +1,96 @@
+"""How the IR's types and constants are spelled. Storage floats are their bits, as integers."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from cubepy.cpp.syntax import ATOM, PREFIX, Expr
+from cubepy.ir import types as ir
+from cubepy.ir.types import Kind, ScalarType, Type, VectorType
+
+#: The C++ type behind each of the IR's names, which generated code keeps.
+ALIASES = {
+    "i8": "signed char",
+    "i16": "short",
+    "i32": "int",
+    "i64": "long long",
+    **dict.fromkeys(("u8", "e4m3", "e5m2"), "unsigned char"),
+    **dict.fromkeys(("u16", "f16", "bf16"), "unsigned short"),
+    **dict.fromkeys(("u32", "tf32"), "unsigned"),
+    "u64": "unsigned long long",
+    "f32": "float",
+    "f64": "double",
+}
+
+UNSIGNED = {8: ir.U8, 16: ir.U16, 32: ir.U32, 64: ir.U64}
+SIGNED = {8: ir.I8, 16: ir.I16, 32: ir.I32, 64: ir.I64}
+
+_SUFFIXES = {ir.I32: "", ir.U32: "u", ir.I64: "ll", ir.U64: "ull"}
+_NUMPY = {
+    ir.E4M3: ml_dtypes.float8_e4m3fn,
+    ir.E5M2: ml_dtypes.float8_e5m2,
+    ir.F16: np.float16,
+    ir.BF16: ml_dtypes.bfloat16,
+    ir.TF32: np.float32,
+}
+
+
+def is_integer(type: Type) -> bool:
+    return type.element.kind in (Kind.SIGNED, Kind.UNSIGNED)
+
+
+def with_element(type: Type, element: ScalarType) -> Type:
+    """As many lanes as `type` has, of `element`."""
+    return VectorType(element, type.lanes) if isinstance(type, VectorType) else element
+
+
+def word_of(type: ScalarType) -> ScalarType:
+    """The unsigned type in which arithmetic on `type` wraps, with no promotion to `int`."""
+    return UNSIGNED[max(type.bits, 32)]
+
+
+def limits(type: ScalarType) -> tuple[int, int]:
+    """The least and the greatest value of an integer type, or of bool."""
+    if type.kind is Kind.SIGNED:
+        return -(1 << type.bits - 1), (1 << type.bits - 1) - 1
+    return 0, (1 if type.kind is Kind.BOOL else (1 << type.bits) - 1)
+
+
+def literal(value: float, type: ScalarType) -> Expr:
+    """A constant expression of exactly this type."""
+    if type.kind is Kind.BOOL:
+        return Expr("true" if value else "false")
+    if type.kind is not Kind.FLOAT:
+        return _integer_literal(int(value), type)
+    if type in ir.STORAGE_FLOATS:
+        bits = int(np.array(float(value), _NUMPY[type]).view(f"u{type.bytes}"))
+        return Expr(f"{type}({bits:#x} /* {float(value):g} */)")
+    return _float_literal(float(value), type)
+
+
+def _integer_literal(value: int, type: ScalarType) -> Expr:
+    if type.bits < 32:
+        return Expr(f"{type}({value})")
+    suffix = _SUFFIXES[type]
+    if value >= 0:
+        return Expr(f"{value}{suffix}")
+    if value == limits(type)[0]:  # its magnitude alone would take a wider type
+        return Expr(f"({value + 1}{suffix} - 1)")
+    return Expr(f"{value}{suffix}", PREFIX)
+
+
+def _float_literal(value: float, type: ScalarType) -> Expr:
+    suffix = "f" if type == ir.F32 else ""
+    if math.isnan(value):
+        text = f'__builtin_nan{suffix}("")'
+    elif math.isinf(value):
+        text = f"__builtin_huge_val{suffix}()"
+    else:
+        text = (_shortest_f32(abs(value)) if suffix else repr(abs(value))) + suffix
+    return Expr(f"-{text}", PREFIX) if math.copysign(1, value) < 0 else Expr(text, ATOM)
+
+
+def _shortest_f32(value: float) -> str:
+    # Unlike str(), this does not depend on NumPy's print options.
+    return repr(float(np.format_float_scientific(np.float32(value), unique=True)))
