@@ -1,6 +1,34 @@
 """The standard library of kernels: views, stages, copies and quantization."""
 
-from cubepy_std.layout import MatrixLayout, SwizzleMode
+from cubepy_std.contiguous import copy_into, into_contiguous
+from cubepy_std.fast_divmod import FastDivmod, FastDivmodArgs
+from cubepy_std.layout import (
+    Coordinates,
+    Layout,
+    LinearLayout,
+    MatrixLayout,
+    PermutedLayout,
+    ReshapedLayout,
+    SliceLayout,
+    SwizzleMode,
+    View,
+    ravel,
+    read_vector,
+    unravel,
+    write_vector,
+)
+from cubepy_std.quant import (
+    Block,
+    Source,
+    block_scale,
+    dequantize,
+    dequantize_into,
+    quantize,
+    quantize_from,
+    quantize_into,
+    scales_shape,
+    to_e4m3,
+)
 from cubepy_std.stage import (
     ColMajorTilingOrder,
     ContiguousTilingLayout,
@@ -18,17 +46,29 @@ from cubepy_std.stage import (
     TmaTilingLayout,
     TmaTilingOrder,
 )
+from cubepy_std.sweep import Sweep
 
 __all__ = [
+    "Block",
     "ColMajorTilingOrder",
     "ContiguousTilingLayout",
+    "Coordinates",
+    "FastDivmod",
+    "FastDivmodArgs",
+    "Layout",
+    "LinearLayout",
     "MatrixLayout",
     "OrderedTilingOrder",
+    "PermutedLayout",
+    "ReshapedLayout",
     "RowMajorTilingOrder",
+    "SliceLayout",
+    "Source",
     "StageMemoryConfig",
     "StridedStageMemory",
     "StridedTile",
     "StridedTilingLayout",
+    "Sweep",
     "SwizzleMode",
     "TileAddressing",
     "TilingLayout",
@@ -37,4 +77,19 @@ __all__ = [
     "TilingValidation",
     "TmaTilingLayout",
     "TmaTilingOrder",
+    "View",
+    "block_scale",
+    "copy_into",
+    "dequantize",
+    "dequantize_into",
+    "into_contiguous",
+    "quantize",
+    "quantize_from",
+    "quantize_into",
+    "ravel",
+    "read_vector",
+    "scales_shape",
+    "to_e4m3",
+    "unravel",
+    "write_vector",
 ]

@@ -1,6 +1,6 @@
 """Stages: matrices of tiles in shared memory, and the layouts that place the tiles."""
 
-from cubepy_std.layout.matrix import MatrixLayout
+from cubepy import MatrixLayout
 from cubepy_std.layout.swizzle import SwizzleMode
 from cubepy_std.stage.config import StageMemoryConfig
 from cubepy_std.stage.layouts import ContiguousTilingLayout, StridedTilingLayout

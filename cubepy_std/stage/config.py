@@ -2,8 +2,7 @@
 
 from attrs import Attribute, field, frozen
 
-from cubepy import Comptime, DType, InvalidConfigError, ceil_div
-from cubepy_std.layout.matrix import MatrixLayout
+from cubepy import Comptime, DType, InvalidConfigError, MatrixLayout, ceil_div
 from cubepy_std.layout.swizzle import SwizzleMode
 
 #: A TMA box starts on a multiple of this many bytes of shared memory.

@@ -4,8 +4,7 @@ from typing import Protocol
 
 from attrs import frozen
 
-from cubepy import InvalidConfigError, cube
-from cubepy_std.layout.matrix import MatrixLayout
+from cubepy import InvalidConfigError, MatrixLayout, cube
 from cubepy_std.stage.config import StageMemoryConfig
 
 

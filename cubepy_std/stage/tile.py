@@ -6,8 +6,7 @@ from typing import Any
 
 from attrs import frozen
 
-from cubepy import DType, Pointer, SharedMemory, cube
-from cubepy_std.layout.matrix import MatrixLayout
+from cubepy import DType, MatrixLayout, Pointer, SharedMemory, cube
 from cubepy_std.layout.swizzle import SwizzleMode, log2
 
 

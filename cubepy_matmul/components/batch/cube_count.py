@@ -123,7 +123,7 @@ class CubeCountPlan:
         if min(problem) < 0 or min(span) < 1 or not 1 <= cluster <= max_x:
             raise InvalidConfigError(
                 f"cannot cover a problem of {problem} with cubes that span {span} in clusters of "
-                f"{cluster}; use sizes of 0 or more, spans of 1 or more and a cluster of 1 to {max_x}"
+                f"{cluster}; use sizes from 0, spans from 1 and a cluster from 1 to {max_x}"
             )
         (m, n, batches), (rows, cols, depth) = problem, span
         clusters = ceil_div(m, rows * cluster), ceil_div(n, cols), ceil_div(batches, depth)

@@ -23,7 +23,7 @@ class SmAllocation(ABC):
         """(SMs used, cubes per SM), by the largest divisor of `sms` with few enough spare cubes."""
         if sms < 1 or cubes < 0:
             raise InvalidConfigError(
-                f"cannot share {cubes} cubes among {sms} SMs; give 0 or more cubes and 1 or more SMs"
+                f"cannot share {cubes} cubes among {sms} SMs; use cubes from 0 and SMs from 1"
             )
         divisors = (used for used in range(sms, 0, -1) if sms % used == 0)
         used = next(used for used in divisors if -cubes % used <= self.max_spare(sms))
