@@ -1,5 +1,6 @@
 """Operators on scalars, and on vectors lane by lane."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from cubepy.cpp import integers
@@ -8,6 +9,7 @@ from cubepy.cpp.source import Source
 from cubepy.cpp.syntax import Expr, call, conditional, infix, listed, negation, prefix, subscript
 from cubepy.ir.operations import BinaryOp, UnaryOp
 from cubepy.ir.types import BOOL, F32, Kind, ScalarType, Type, VectorType
+from cubepy.ir.values import Constant
 
 COMPARISONS: dict[Operator, str] = {
     BinaryOp.EQ: "==",
@@ -112,7 +114,7 @@ def _float(source: Source, op: Operator, type: ScalarType, *operands: Expr) -> E
         case UnaryOp.IS_NAN:
             result, body = BOOL, "return a != a;"
         case UnaryOp.IS_INF:
-            infinity = f"__builtin_huge_val{'f' if type == F32 else ''}()"
+            infinity = source[Constant(math.inf, type)]
             result, body = BOOL, f"return {library(UnaryOp.ABS, 'a')} == {infinity};"
         case BinaryOp.FLOOR_MOD:
             body = (

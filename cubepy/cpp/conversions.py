@@ -49,8 +49,7 @@ def convert(source: Source, value: Expr, origin: Type, target: Type) -> Expr:
     if F32 not in (old, new) and not STORAGE_FLOATS.isdisjoint((old, new)):
         single = with_element(origin, F32)
         if _rounds_twice(old, new):
-            double = convert(source, value, origin, with_element(origin, F64))
-            return convert(source, _round_to_odd(source, double, single), single, target)
+            return convert(source, _round_to_odd(source, value, origin), single, target)
         return convert(source, convert(source, value, origin, single), single, target)
     if isinstance(origin, VectorType):
         body = lane_by_lane(source, target, [origin], lambda x: convert(source, x, old, new))
@@ -81,21 +80,30 @@ def _rounds_twice(old: ScalarType, new: ScalarType) -> bool:
     return old == F64 or (is_integer(old) and old.bits >= 32 and new in (BF16, TF32))
 
 
-def _round_to_odd(source: Source, value: Expr, single: Type) -> Expr:
-    """f64 to f32, with the last bit set if any were lost, so that a second rounding is right."""
-    body = (
-        "const f32 nearest = f32(a);\n"
-        "if (nearest == a || a != a) return nearest;\n"
-        "const bool grew = a < 0 ? nearest < a : nearest > a;\n"
-        f"const u32 cut = {source.bit_cast('nearest', U32)} - grew;\n"
-        f"return {source.bit_cast('cut | 1u', F32)};"
-    )
-    function = source.helper(F32, "round_to_odd", "f64 a", body)
-    if isinstance(single, VectorType):
-        double = with_element(single, F64)
-        body = lane_by_lane(source, single, [double], lambda x: call(function, x))
-        function = source.helper(single, f"round_{double}_to_odd", f"{source.type(double)} a", body)
-    return call(function, value)
+def _round_to_odd(source: Source, value: Expr, origin: Type) -> Expr:
+    """To f32, with the last bit set if any were lost, so that a second rounding is right."""
+    if isinstance(origin, VectorType):
+        single = with_element(origin, F32)
+        body = lane_by_lane(
+            source, single, [origin], lambda lane: _round_to_odd(source, lane, origin.element)
+        )
+    elif origin == F64:
+        body = (
+            "const f32 nearest = f32(a);\n"
+            "if (nearest == a || a != a) return nearest;\n"
+            "const bool grew = a < 0 ? nearest < a : nearest > a;\n"
+            f"const u32 cut = {source.bit_cast('nearest', U32)} - grew;\n"
+            f"return {source.bit_cast('cut | 1u', F32)};"
+        )
+    elif origin.bits == 64:  # f64 holds 53 bits, so the same is done on the way there
+        body = (
+            "const bool loses = (f64(a) > 0x1p52 || f64(a) < -0x1p52) && (a & 0x7ff) != 0;\n"
+            f"return {_round_to_odd(source, Expr('f64(loses ? (a & ~0x7ff) | 0x800 : a)'), F64)};"
+        )
+    else:
+        return _round_to_odd(source, call("f64", value), F64)
+    name, parameter = f"round_{origin}_to_odd", f"{source.type(origin)} a"
+    return call(source.helper(with_element(origin, F32), name, parameter, body), value)
 
 
 def _saturating(old: ScalarType, new: ScalarType) -> str:

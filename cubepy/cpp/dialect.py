@@ -49,6 +49,10 @@ class Dialect(Protocol):
         """What precedes the result type of a helper function."""
 
     @property
+    def memcpy(self) -> str:
+        """The name by which `memcpy` is known without a header."""
+
+    @property
     def reserved(self) -> frozenset[str]:
         """Names that the dialect uses inside the kernel, and that locals must avoid."""
 

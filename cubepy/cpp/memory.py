@@ -1,12 +1,13 @@
 """Arrays, addresses, and the loads and stores that use them."""
 
 import textwrap
+from collections.abc import Iterable
 from functools import reduce
 
 from cubepy.cpp.integers import as_word
 from cubepy.cpp.source import Source
 from cubepy.cpp.syntax import Expr, call, conditional, indented, infix, listed, subscript
-from cubepy.cpp.types import literal
+from cubepy.cpp.types import bits_literal, has_literal, literal
 from cubepy.cpp.usage import is_guarded
 from cubepy.ir.operations import Atomic, Load, Store
 from cubepy.ir.values import Address, Bound, Constant, Memory, Space
@@ -25,12 +26,24 @@ def declare(source: Source, memory: Memory) -> list[str]:
     if memory.space is Space.SHARED:
         return [f"{type}* const {name} = reinterpret_cast<{type}*>(shared + {memory.offset});"]
     aligned = f"alignas({source.dialect.array_alignment(memory)})"
-    array = f"{type} {name}[{max(memory.length, 1)}]"
+    size = max(memory.length, 1)
     if memory.space is Space.LOCAL:
-        return [f"{aligned} {array};"]
-    values = listed(literal(value, memory.type.element) for value in memory.contents)
-    rows = textwrap.wrap(values, 96, break_on_hyphens=False, break_long_words=False)
-    return [f"{aligned} static const {array} = {{", *indented(rows), "};"]
+        return [f"{aligned} {type} {name}[{size}];"]
+    element = memory.type.element
+    if all(has_literal(value, element) for value in memory.contents):
+        values = (literal(value, element) for value in memory.contents)
+        return _table(f"{aligned} static const {type} {name}[{size}]", values)
+    bits = source.names.fresh(f"{name}_bits")
+    values = (bits_literal(value, element) for value in memory.contents)
+    return [
+        *_table(f"{aligned} static const u{element.bits} {bits}[{size}]", values),
+        f"const {type}* const {name} = reinterpret_cast<const {type}*>({bits});",
+    ]
+
+
+def _table(declaration: str, values: Iterable[Expr]) -> list[str]:
+    rows = textwrap.wrap(listed(values), 96, break_on_hyphens=False, break_long_words=False)
+    return [f"{declaration} = {{", *indented(rows), "};"]
 
 
 def base(source: Source, address: Address) -> Expr:

@@ -8,7 +8,7 @@ from cubepy.cpp.dialect import Dialect
 from cubepy.cpp.names import Names
 from cubepy.cpp.ranges import Ranges
 from cubepy.cpp.syntax import Expr, call, indented
-from cubepy.cpp.types import ALIASES, literal
+from cubepy.cpp.types import ALIASES, bits_literal, has_literal, literal
 from cubepy.cpp.usage import Usage
 from cubepy.ir.kernel import KernelDefinition
 from cubepy.ir.operations import Label
@@ -41,7 +41,9 @@ class Source:
 
     def __getitem__(self, item: Operand | Named) -> Expr:
         if isinstance(item, Constant):
-            return literal(item.value, item.type)
+            if has_literal(item.value, item.type):
+                return literal(item.value, item.type)
+            return self.bit_cast(bits_literal(item.value, item.type), item.type)
         if item not in self._spellings:
             self._spellings[item] = Expr(self.names.fresh(item.name, _DEFAULT_NAMES[type(item)]))
         return self._spellings[item]
@@ -95,7 +97,7 @@ class Source:
 
     def bit_cast(self, value: Expr | str, type: Type) -> Expr:
         """The same bytes as another type."""
-        body = "To to;\n__builtin_memcpy(&to, &from, sizeof to);\nreturn to;"
+        body = f"To to;\n{self.dialect.memcpy}(&to, &from, sizeof to);\nreturn to;"
         function = self.helper("To", "bit_cast", "From from", body, "class To, class From")
         return call(f"{function}<{self.type(type)}>", value)
 

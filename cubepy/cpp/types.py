@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from cubepy.cpp.syntax import ATOM, PREFIX, Expr
+from cubepy.cpp.syntax import ATOM, PREFIX, Expr, call
 from cubepy.ir import types as ir
 from cubepy.ir.types import Kind, ScalarType, Type, VectorType
 
@@ -33,6 +33,8 @@ _NUMPY = {
     ir.F16: np.float16,
     ir.BF16: ml_dtypes.bfloat16,
     ir.TF32: np.float32,
+    ir.F32: np.float32,
+    ir.F64: np.float64,
 }
 
 
@@ -57,6 +59,11 @@ def limits(type: ScalarType) -> tuple[int, int]:
     return 0, (1 if type.kind is Kind.BOOL else (1 << type.bits) - 1)
 
 
+def has_literal(value: float, type: ScalarType) -> bool:
+    """Without a header, CUDA has no constant expression for infinity or NaN."""
+    return type not in (ir.F32, ir.F64) or math.isfinite(value)
+
+
 def literal(value: float, type: ScalarType) -> Expr:
     """A constant expression of exactly this type."""
     if type.kind is Kind.BOOL:
@@ -64,9 +71,17 @@ def literal(value: float, type: ScalarType) -> Expr:
     if type.kind is not Kind.FLOAT:
         return _integer_literal(int(value), type)
     if type in ir.STORAGE_FLOATS:
-        bits = int(np.array(float(value), _NUMPY[type]).view(f"u{type.bytes}"))
-        return Expr(f"{type}({bits:#x} /* {float(value):g} */)")
-    return _float_literal(float(value), type)
+        return call(type.name, bits_literal(value, type))
+    # Unlike str(), this does not depend on NumPy's print options.
+    shortest = float(np.format_float_scientific(_NUMPY[type](value), unique=True))
+    text = repr(shortest) + "f" * (type == ir.F32)
+    return Expr(text, PREFIX if text.startswith("-") else ATOM)
+
+
+def bits_literal(value: float, type: ScalarType) -> Expr:
+    """A float's bits, as an unsigned integer."""
+    bits = int(np.array(float(value), _NUMPY[type]).view(f"u{type.bytes}"))
+    return Expr(f"{bits:#x}{_SUFFIXES.get(UNSIGNED[type.bits], '')} /* {float(value):g} */")
 
 
 def _integer_literal(value: int, type: ScalarType) -> Expr:
@@ -78,19 +93,3 @@ def _integer_literal(value: int, type: ScalarType) -> Expr:
     if value == limits(type)[0]:  # its magnitude alone would take a wider type
         return Expr(f"({value + 1}{suffix} - 1)")
     return Expr(f"{value}{suffix}", PREFIX)
-
-
-def _float_literal(value: float, type: ScalarType) -> Expr:
-    suffix = "f" if type == ir.F32 else ""
-    if math.isnan(value):
-        text = f'__builtin_nan{suffix}("")'
-    elif math.isinf(value):
-        text = f"__builtin_huge_val{suffix}()"
-    else:
-        text = (_shortest_f32(abs(value)) if suffix else repr(abs(value))) + suffix
-    return Expr(f"-{text}", PREFIX) if math.copysign(1, value) < 0 else Expr(text, ATOM)
-
-
-def _shortest_f32(value: float) -> str:
-    # Unlike str(), this does not depend on NumPy's print options.
-    return repr(float(np.format_float_scientific(np.float32(value), unique=True)))

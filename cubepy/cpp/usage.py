@@ -3,12 +3,12 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
-from attrs import define, fields
+from attrs import define
 
 from cubepy.ir import operations as ops
+from cubepy.ir.dataflow import input_fields
 from cubepy.ir.instructions import WgmmaFence, WgmmaWait
 from cubepy.ir.kernel import KernelDefinition, scopes
 from cubepy.ir.values import Address, Memory, Space, Value, Variable
@@ -34,14 +34,9 @@ class _Step(NamedTuple):
     loops: tuple[ops.Operation, ...]
 
 
-@cache
-def _input_fields(kind: type[ops.Operation]) -> tuple[str, ...]:
-    return tuple(part.name for part in fields(kind) if part.name not in ("out", "site", "op"))
-
-
 def inputs(operation: ops.Operation) -> Iterator[object]:
     """The operands, addresses and settings of an operation."""
-    for name in _input_fields(type(operation)):
+    for name in input_fields(operation.__class__):
         part = getattr(operation, name)
         if isinstance(part, tuple):
             yield from part

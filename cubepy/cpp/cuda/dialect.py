@@ -41,6 +41,7 @@ class CudaDialect:
     checks_accesses = False
     includes = ()
     qualifiers = "__device__ __forceinline__"
+    memcpy = "memcpy"
     reserved = frozenset({"shared", "TensorMap", *_REGISTERS.values()})
 
     def entry(self, source: Source, body: list[str]) -> list[str]:

@@ -35,6 +35,7 @@ class HostDialect:
 
     includes = ('#include "abi.h"',)
     qualifiers = "[[gnu::always_inline]] static inline"
+    memcpy = "__builtin_memcpy"
     reserved = frozenset({"cubepy", "parameters", "shared", "unit", *map(str, _UNIT_POSITIONS)})
 
     @property
