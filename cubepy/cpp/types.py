@@ -1,6 +1,7 @@
 """How the IR's types and constants are spelled. Storage floats are their bits, as integers."""
 
 import math
+from functools import lru_cache
 
 import ml_dtypes
 import numpy as np
@@ -84,6 +85,7 @@ def bits_literal(value: float, type: ScalarType) -> Expr:
     return Expr(f"{bits:#x}{_SUFFIXES.get(UNSIGNED[type.bits], '')} /* {float(value):g} */")
 
 
+@lru_cache(maxsize=4096)
 def _integer_literal(value: int, type: ScalarType) -> Expr:
     if type.bits < 32:
         return Expr(f"{type}({value})")

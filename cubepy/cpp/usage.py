@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from attrs import define
@@ -14,18 +13,19 @@ from cubepy.ir.kernel import KernelDefinition, scopes
 from cubepy.ir.values import Address, Memory, Space, Value, Variable
 
 _LINEAR = frozenset({ops.BinaryOp.ADD, ops.BinaryOp.SUB, ops.BinaryOp.MUL})
+_EXPRESSIONS = (ops.Pure, ops.Read, ops.Load)
 _NESTING = (ops.If, ops.RangeLoop, ops.Loop, ops.Block, ops.InlinePtx)
 
 
 @define
 class _Uses:
-    count: int = 0
+    count: int
     #: The last position at which the value is needed.
-    last: int = 0
+    last: int
     #: The scope of one use, which matters only if there is no other.
-    scope: ops.Scope | None = None
+    scope: ops.Scope
     #: Whether anything but an address depends on it.
-    observed: bool = False
+    observed: bool
 
 
 class _Step(NamedTuple):
@@ -34,14 +34,16 @@ class _Step(NamedTuple):
     loops: tuple[ops.Operation, ...]
 
 
-def inputs(operation: ops.Operation) -> Iterator[object]:
+def inputs(operation: ops.Operation) -> list[object]:
     """The operands, addresses and settings of an operation."""
+    found: list[object] = []
     for name in input_fields(operation.__class__):
         part = getattr(operation, name)
-        if isinstance(part, tuple):
-            yield from part
+        if type(part) is tuple:
+            found += part
         else:
-            yield part
+            found.append(part)
+    return found
 
 
 def is_guarded(address: Address, definition: KernelDefinition) -> bool:
@@ -69,7 +71,7 @@ class Usage:
         self._ends: dict[ops.Operation, int] = {}
         self._depths: dict[Value, int] = {}
         self._writes: dict[Variable | Memory | None, list[int]] = defaultdict(list)
-        self._uses: dict[Value, _Uses] = defaultdict(_Uses)
+        self._uses: dict[Value, _Uses] = {}
         self._number(definition.body, ())
         for position in reversed(range(len(self._steps))):
             self._visit(position)
@@ -77,11 +79,15 @@ class Usage:
     def is_used(self, value: Value) -> bool:
         return value in self._uses
 
+    def has(self, kind: type[ops.Operation]) -> bool:
+        """Whether the kernel has an operation of this class."""
+        return any(type(step.operation) is kind for step in self._steps)
+
     def _number(self, scope: ops.Scope, loops: tuple[ops.Operation, ...]) -> None:
         for operation in scope:
             position = len(self._steps)
             self._steps.append(_Step(operation, scope, loops))
-            if isinstance(operation, ops.Pure | ops.Read | ops.Load):
+            if isinstance(operation, _EXPRESSIONS):
                 self._depths[operation.out] = len(loops)
                 continue
             for target in _written(operation):
@@ -96,7 +102,7 @@ class Usage:
         """Runs after the visits of all later operations, so every use of the result is known."""
         step = self._steps[position]
         operation, count, observed = step.operation, 1, True
-        if isinstance(operation, ops.Pure | ops.Read | ops.Load):
+        if isinstance(operation, _EXPRESSIONS):
             uses = self._uses.get(operation.out)
             if uses is None and not (self._checks_accesses and isinstance(operation, ops.Load)):
                 self.dead.add(operation.out)
@@ -128,25 +134,26 @@ class Usage:
         depth = self._depths.get(value, 0)
         if depth < len(step.loops):  # a loop that the value enters needs it to its end
             position = self._ends[step.loops[depth]]
-        uses = self._uses[value]
-        uses.count += count
-        uses.last = max(uses.last, position)
-        uses.scope = step.scope
-        uses.observed |= observed
+        if uses := self._uses.get(value):
+            uses.count += count
+            uses.last = max(uses.last, position)
+            uses.observed |= observed
+        else:
+            self._uses[value] = _Uses(count, position, step.scope, observed)
 
     def _may_inline(self, step: _Step, position: int, uses: _Uses) -> bool:
-        once = uses.count == 1 and uses.scope is step.scope
-        match step.operation:
-            case ops.Position():
-                return True
-            case ops.Pure(out=out):
-                return once and not out.name
-            case ops.Read(source=variable):
-                return self._unchanged(variable, position, uses.last)
-            case ops.Load(address=Address(memory=memory)) if once:
-                return memory.space in (Space.LOCAL, Space.CONSTANT) and all(
-                    self._unchanged(target, position, uses.last) for target in (memory, None)
-                )
+        operation, once = step.operation, uses.count == 1 and uses.scope is step.scope
+        if isinstance(operation, ops.Pure):
+            return (once and not operation.out.name) or isinstance(operation, ops.Position)
+        if isinstance(operation, ops.Read):
+            return self._unchanged(operation.source, position, uses.last)
+        if once and isinstance(operation, ops.Load):
+            memory = operation.address.memory
+            return (
+                memory.space in (Space.LOCAL, Space.CONSTANT)
+                and self._unchanged(memory, position, uses.last)
+                and self._unchanged(None, position, uses.last)
+            )
         return False
 
     def _unchanged(self, target: Variable | Memory | None, start: int, stop: int) -> bool:

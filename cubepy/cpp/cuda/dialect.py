@@ -17,7 +17,7 @@ from cubepy.cpp.syntax import Expr, call, indented, listed
 from cubepy.ir import operations as ops
 from cubepy.ir.device import DeviceProperties
 from cubepy.ir.instructions import Feature, Instruction, WaitForPreviousKernel
-from cubepy.ir.kernel import Parameter, walk
+from cubepy.ir.kernel import Parameter
 from cubepy.ir.types import I32, Kind, ScalarType, Type, VectorType
 from cubepy.ir.values import Memory, Space, TensorMap
 
@@ -57,7 +57,7 @@ class CudaDialect:
             self.device.require(Feature.CLUSTER, f"a cluster of {options.cluster} cubes")
             attributes += f" __cluster_dims__({options.cluster}, 1, 1)"
         # A read through the non-coherent path may move up, past the wait for the previous kernel.
-        overlaps = any(isinstance(op, WaitForPreviousKernel) for op in walk(definition.body))
+        overlaps = source.usage.has(WaitForPreviousKernel)
         parameters = [_parameter(source, each, overlaps) for each in definition.parameters]
         signature = f"{entry_name(definition)}({listed(parameters)}) {{"
         if len(signature) > 100:

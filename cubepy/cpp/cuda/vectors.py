@@ -123,9 +123,12 @@ def _widen_fp8(source: Source, value: Expr, origin: Type, target: Type) -> Expr:
 def _fp8_pair_to_f16(source: Source, old: ScalarType, word: Expr, upper: bool) -> Expr:
     """One half of a word of FP8, as a word of f16."""
     if source.dialect.device.architecture >= 89:
-        half = f"u16({word} >> 16)" if upper else word
-        text = f"cvt.rn.f16x2.{old}x2 $out, $a;"
-        return instruction(source, f"unpack_{old}", text, U32, a=("u16", half))
+        half = "high" if upper else "low"  # split in PTX, it costs no shift
+        text = (
+            "{ .reg .b16 low, high; mov.b32 {low, high}, $a; "
+            f"cvt.rn.f16x2.{old}x2 $out, {half}; }}"
+        )
+        return instruction(source, f"unpack_{half}_{old}", text, U32, a=("u32", word))
     # With each byte at the top of a half, an e5m2 is an f16 already.
     spread = call("__byte_perm", word, 0, "0x3424" if upper else "0x1404")
     if old == E5M2:

@@ -80,7 +80,7 @@ def entry(source: Source, body: list[str], fibers: bool) -> list[str]:
     # Other units change shared memory during this one's calls, if it is a fiber.
     shared = "u8* const shared" if fibers else "u8* __restrict__ const shared"
     return [
-        f"{source.dialect.qualifiers} void {name}(",
+        f"static void {name}(",
         f"    cubepy::Unit* const unit, const u8* __restrict__ const parameters, {shared},",
         "    const i32 unit_pos_x, const i32 unit_pos_y, const i32 unit_pos_z) {",
         *indented(_parameters(source) + body),
