@@ -53,7 +53,8 @@ def _counting_turns(source: Source, loop: RangeLoop) -> LoopHead:
     turn, turns = source.names.fresh("turn"), source.names.fresh("turns")
     # Rising from zero or more, nothing overflows; and a signed counter is easier to optimise.
     if source.ranges.of(loop.start).low >= 0 and source.ranges.of(loop.step).low >= 0:
-        counted, value = type, infix(start, "+", infix(Expr(turn), "*", step))
+        offset = infix(Expr(turn), "*", step)
+        counted, value = type, offset if start.text == "0" else infix(start, "+", offset)
     else:
         offset = integers.binary(source, BinaryOp.MUL, type, Expr(turn, unsigned=Expr(turn)), step)
         counted, value = word, integers.binary(source, BinaryOp.ADD, type, start, offset)

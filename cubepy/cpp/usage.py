@@ -37,7 +37,8 @@ class _Step(NamedTuple):
 def inputs(operation: ops.Operation) -> list[object]:
     """The operands, addresses and settings of an operation."""
     found: list[object] = []
-    for name in input_fields(operation.__class__):
+    kind: type = type(operation)
+    for name in input_fields(kind):
         part = getattr(operation, name)
         if type(part) is tuple:
             found += part

@@ -98,7 +98,7 @@ class HostDialect:
                 return [poison] if self.emulate else []
             case ops.Loop() if self._has_fibers(source):
                 return [f"{source.once(Library).call('spin', operation)};"]
-            case ops.RangeLoop() if not entry.may_run_long(operation):
+            case ops.RangeLoop() if not entry.must_poll(operation, self.emulate):
                 return []
         return ["cubepy::poll(unit);"]
 

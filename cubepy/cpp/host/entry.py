@@ -1,18 +1,21 @@
 """The function that the CPU runtime calls, and how it runs a cube's units."""
 
+import math
+
 from cubepy.cpp.memory import pointer_type
 from cubepy.cpp.names import entry_name
 from cubepy.cpp.source import Source
 from cubepy.cpp.syntax import indented
 from cubepy.ir import instructions as ir
-from cubepy.ir.kernel import KernelDefinition, walk
-from cubepy.ir.operations import Atomic, Loop, RangeLoop
+from cubepy.ir.kernel import KernelDefinition, scopes, walk
+from cubepy.ir.operations import Atomic, Block, If, Loop, RangeLoop, Scope
 from cubepy.ir.values import Constant, Memory, TensorMap
 
 _COLLECTIVES = (ir.SyncCube, ir.SyncPlane, ir.Shuffle, ir.Ballot)
 
-#: A loop of loops polls for Ctrl-C unless it is known to take at most this many turns.
+# In turns: a loop that is over before anyone could interrupt it, and one that compilers unroll.
 _SHORT_LOOP = 1 << 16
+_TINY_LOOP = 16
 
 
 def units_cooperate(definition: KernelDefinition) -> bool:
@@ -24,19 +27,26 @@ def units_cooperate(definition: KernelDefinition) -> bool:
     )
 
 
-def _is_short(loop: RangeLoop) -> bool:
+def _turns(loop: RangeLoop) -> float:
+    """How often the busiest line in a loop may run."""
     match loop.start, loop.stop, loop.step:
-        case Constant(value=start), Constant(value=stop), Constant(value=step):
-            return abs(stop - start) <= _SHORT_LOOP * abs(step)
-    return False
+        case Constant(value=start), Constant(value=stop), Constant(value=step) if step:
+            return max((stop - start) / step, 1) * _inner_turns(loop.body)
+    return math.inf
 
 
-def may_run_long(loop: RangeLoop) -> bool:
-    """Whether a counted loop must poll. Inner loops of 32 bits end soon enough, and stay fast."""
-    if _is_short(loop):
-        return False
-    inner = (op for op in walk(loop.body) if isinstance(op, RangeLoop))
-    return loop.out.type.element.bits == 64 or not all(map(_is_short, inner))
+def _inner_turns(scope: Scope) -> float:
+    turns = [_turns(op) for op in scope if isinstance(op, RangeLoop)]
+    for op in scope:
+        if isinstance(op, If | Block):
+            turns += map(_inner_turns, scopes(op))
+    return max(turns, default=1)
+
+
+def must_poll(loop: RangeLoop, emulate: bool) -> bool:
+    """Whether a counted loop looks out for Ctrl-C. Native inner loops of 32 bits do not."""
+    is_hot = loop.out.type.element.bits < 64 and _inner_turns(loop.body) <= _TINY_LOOP
+    return _turns(loop) > _SHORT_LOOP and (emulate or not is_hot)
 
 
 def _parameters(source: Source) -> list[str]:
