@@ -1,6 +1,7 @@
 """A whole traced kernel, and ways to walk its operations."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from attrs import fields, frozen
 
@@ -50,8 +51,12 @@ class KernelDefinition:
 
 def scopes(operation: Operation) -> list[Scope]:
     """The scopes directly inside an operation."""
-    parts = (getattr(operation, part.name) for part in fields(type(operation)))
-    return [part for part in parts if isinstance(part, list)]
+    return [getattr(operation, name) for name in _scope_fields(operation.__class__)]
+
+
+@cache
+def _scope_fields(kind: type[Operation]) -> tuple[str, ...]:
+    return tuple(part.name for part in fields(kind) if part.type == Scope)
 
 
 def walk(scope: Scope) -> Iterator[Operation]:

@@ -1,0 +1,1 @@
+"""The kernel language: `@cube`, the tracer, and what kernels call."""

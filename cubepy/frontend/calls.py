@@ -1,0 +1,100 @@
+"""Calls from a kernel: to the functions that the tracer supplies, and to plain Python."""
+
+from collections.abc import Iterable, Iterator
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+from cubepy.errors import KernelError
+from cubepy.frontend.branches import branch
+from cubepy.frontend.frames import Frame
+from cubepy.frontend.hints import is_comptime
+from cubepy.frontend.inlining import Function
+from cubepy.frontend.loops import unrolled_values
+from cubepy.frontend.records import CONTAINERS, contents, mutables, still_holds
+from cubepy.frontend.scalar import Scalar, truth
+from cubepy.frontend.supplied import SUPPLIED
+from cubepy.frontend.watch import PACKAGE_FOLDER
+
+#: Builtins that leave their arguments as they are, and so need no watching.
+_READERS = (abs, divmod, enumerate, getattr, hasattr, list, reversed, sum, tuple, type, zip)
+
+
+def call(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Calls anything. A `@cube` function inlines itself, since a trace is active."""
+    plain = function.__func__ if type(function) is MethodType else function
+    if type(plain) is FunctionType:
+        if plain.__code__.co_filename.startswith(PACKAGE_FOLDER):
+            return _adopted(frame, function(*args, **kwargs))
+        frame.walk.watched.note_helper(plain)
+    elif type(plain) is Function:
+        return function(*args, **kwargs)
+    elif type(plain) in (BuiltinFunctionType, type):
+        if plain is any or plain is all:
+            return quantify(frame, plain is any, *args)
+        if plain is super and not args:
+            return _super(frame)
+        if plain.__name__ == "format" and not is_comptime((*args, *kwargs.values())):
+            raise KernelError("format() cannot take a device value; use an f-string")
+        if plain in SUPPLIED:
+            return SUPPLIED[plain](*args, **kwargs)
+    result = _guarded(frame, function, args, kwargs)
+    if isinstance(function, type):
+        frame.walk.ownership.adopt(result)
+    return _adopted(frame, result)
+
+
+def quantify(frame: Frame, wanted: bool, values: Iterable[object]) -> Scalar | bool:
+    """Python's `any` if `wanted` is true, else `all`. It stops early on the device too."""
+    pending = unrolled_values(frame, values)
+    exhausted = False
+
+    def following() -> Scalar | bool:
+        nonlocal exhausted
+        for value in pending:
+            return truth(value)
+        exhausted = True
+        return not wanted
+
+    result = following()
+    while not exhausted and result is not wanted:
+        arms = (lambda: wanted, following)
+        result = truth(branch(frame, result, *(arms if wanted else arms[::-1])))
+    return result
+
+
+def _guarded(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Runs plain Python, and refuses if it changed an object from outside the device region."""
+    ownership = frame.walk.ownership
+    if not ownership.fenced:
+        return function(*args, **kwargs)
+    for value in args:
+        if isinstance(value, Iterator):
+            ownership.check(value)
+    if any(function is reader for reader in _READERS):
+        return function(*args, **kwargs)
+    roots = [function, getattr(function, "__self__", None), *args, *kwargs.values()]
+    foreign = [(value, contents(value)) for value in mutables(roots) if not ownership.owns(value)]
+    result = function(*args, **kwargs)
+    for value, before in foreign:
+        if not still_holds(value, before):
+            ownership.check(value)
+    if any(result is value for value, _ in foreign):
+        ownership.disown(result)
+    return result
+
+
+def _adopted(frame: Frame, result: Any) -> Any:
+    if isinstance(result, (*CONTAINERS, Iterator)):
+        frame.walk.ownership.adopt(result)
+    return result
+
+
+def _super(frame: Frame) -> Any:
+    """`super()`. The class is found by name, since attrs replaces a class to give it slots."""
+    instance = next(iter(frame.locals.values()))
+    name = frame.environment.qualname.rpartition(".")[0]
+    owner = instance if isinstance(instance, type) else type(instance)
+    for cls in owner.__mro__:
+        if cls.__qualname__ == name:
+            return super(cls, instance)
+    raise KernelError("super() works only in a method")

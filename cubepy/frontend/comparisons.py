@@ -1,0 +1,47 @@
+"""The comparisons that operators cannot overload: `in`, `is`, `not` and those of tuples."""
+
+import ast
+from typing import Any
+
+from cubepy.errors import KernelError
+from cubepy.frontend.calls import quantify
+from cubepy.frontend.frames import Frame
+from cubepy.frontend.hints import is_comptime
+from cubepy.frontend.number import Number
+from cubepy.frontend.ranges import DeviceRange
+from cubepy.frontend.scalar import Scalar, truth
+from cubepy.frontend.syntax import COMPARISONS
+
+
+def negated(value: Scalar | bool) -> Any:
+    """Python's `not`, of a truth value."""
+    return not value if isinstance(value, bool) else ~value
+
+
+def compare(frame: Frame, op: ast.cmpop, left: Any, right: Any) -> Any:
+    """One link of a comparison."""
+    if isinstance(op, (ast.In, ast.NotIn)):
+        found = _contains(frame, right, left)
+        return found if isinstance(op, ast.In) else negated(found)
+    if isinstance(op, (ast.Is, ast.IsNot)):
+        numbers = [side for side in (left, right) if isinstance(side, (Number, int, float))]
+        if len(numbers) == 2 and not is_comptime((left, right)):
+            raise KernelError("`is` cannot compare device numbers; use ==")
+    elif type(left) is type(right) is tuple and not is_comptime((left, right)):
+        if isinstance(op, (ast.Eq, ast.NotEq)) and len(left) == len(right):
+            pairs = zip(left, right, strict=True)
+            equal = quantify(frame, False, [compare(frame, ast.Eq(), *pair) for pair in pairs])
+            return equal if isinstance(op, ast.Eq) else negated(equal)
+    return COMPARISONS[type(op)](left, right)
+
+
+def _contains(frame: Frame, container: Any, item: Any) -> Scalar | bool:
+    if isinstance(container, (range, DeviceRange)) and isinstance(item, (Scalar, int)):
+        start, stop, step = container.start, container.stop, container.step
+        rising, falling = (start <= item) & (item < stop), (stop < item) & (item <= start)
+        return truth((rising & (step > 0) | falling & (step < 0)) & ((item - start) % step == 0))
+    if isinstance(item, Number) or (
+        isinstance(container, (tuple, list)) and not is_comptime(tuple(container))
+    ):
+        return quantify(frame, True, [item == member for member in container])
+    return item in container

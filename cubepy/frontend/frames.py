@@ -1,0 +1,187 @@
+"""The state of the walker: one `Walk` for a trace, and a `Frame` for each inlined call."""
+
+import builtins
+from types import CellType
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+from attrs import Factory, define, frozen
+
+from cubepy.errors import KernelError
+from cubepy.frontend.builder import Builder
+from cubepy.frontend.number import Deferred, Number
+from cubepy.frontend.ownership import Ownership
+from cubepy.frontend.watch import MISSING, Watched, cell_value
+from cubepy.ir.operations import Scope
+from cubepy.ir.values import Memory, Site, Value
+
+#: The most unrolled iterations and inlined calls in one kernel, together.
+MAX_STEPS = 100_000
+
+#: The deepest that inlined calls may nest.
+MAX_DEPTH = 48
+
+Locals = dict[str, Any]
+
+
+@frozen
+class Poison:
+    """Stands for a name that has no one value. Reading it is an error."""
+
+    reason: str
+
+
+@frozen
+class Edge:
+    """A path into a point where paths meet: the operations that end it, and its values by name."""
+
+    ops: Scope
+    values: Locals
+
+
+class Target(Protocol):
+    """Where a `break`, `continue` or `return` goes."""
+
+    def jump(self, values: Locals) -> None:
+        """Leaves for it, with these values."""
+
+
+@define(eq=False)
+class Walk:
+    """What the frames of one trace share.
+
+    Attributes:
+        wide_fields: The `int` fields of structs that need 64 bits.
+        pending: The edges of each meeting point that is still open.
+    """
+
+    watched: Watched = Factory(Watched)
+    ownership: Ownership = Factory(Ownership)
+    wide_fields: set[object] = Factory(set)
+    pending: list[list[Edge]] = Factory(list)
+    depth: int = 0
+    steps: int = 0
+
+    def step(self) -> None:
+        """Counts an unrolled iteration or an inlined call."""
+        self.steps += 1
+        check_steps(self.steps)
+
+
+_walks: WeakKeyDictionary[Builder, Walk] = WeakKeyDictionary()
+
+
+def walk_of(builder: Builder) -> Walk:
+    """The walk that feeds a builder."""
+    return _walks.get(builder) or _walks.setdefault(builder, Walk())
+
+
+def check_steps(count: int) -> None:
+    """Refuses so many unrolled iterations and inlined calls, if that is too many."""
+    if count > MAX_STEPS:
+        raise KernelError(
+            f"the kernel unrolls more than {MAX_STEPS:,} iterations and calls; "
+            "turn an unrolled loop into a device loop with range()"
+        )
+
+
+@frozen
+class Environment:
+    """What a function sees beyond its own locals.
+
+    Attributes:
+        parent: The frame that a nested function or a comprehension was made in.
+    """
+
+    file: str
+    qualname: str
+    globals: dict[str, Any]
+    cells: dict[str, CellType]
+    parent: "Frame | None" = None
+
+
+class Frame:
+    """One inlined call, or one comprehension.
+
+    Attributes:
+        own: The names that are local here, bound yet or not.
+        returns: Where `return` goes; None in a comprehension.
+        loops: For each enclosing loop, where `break` and `continue` go.
+        branches: How many of this frame's device branches are open.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        environment: Environment,
+        name: str,
+        own: frozenset[str],
+        values: Locals,
+        line: int,
+    ) -> None:
+        self.builder = builder
+        self.walk = walk_of(builder)
+        self.environment = environment
+        self.name = name
+        self.own = own
+        self.locals = values
+        self.returns: Target | None = None
+        self.loops: list[tuple[Target, Target]] = []
+        self.branches = 0
+        self.site = Site(environment.file, line, builder.site)
+
+    def at(self, line: int) -> None:
+        """Moves to a line of this frame's function."""
+        if line != self.site.line:
+            self.site = Site(self.site.file, line, self.site.caller)
+        self.builder.site = self.site
+
+    def enclosed(self) -> Environment:
+        """The environment of a function made in this frame."""
+        outer = self.environment
+        return Environment(outer.file, outer.qualname, outer.globals, outer.cells, self)
+
+    def bind(self, name: str, value: object) -> None:
+        """Assigns a local."""
+        self.locals[name] = value
+        suggest_name(value, name)
+
+    def read(self, name: str) -> Any:
+        """The value of a name, by Python's rules of scope."""
+        value = self.locals.get(name, MISSING)
+        if value is MISSING:
+            value = self._read_outer(name)
+            return value.resolve() if isinstance(value, Deferred) else value
+        if type(value) is Poison:
+            raise KernelError(f"{name} cannot be read here: {value.reason}")
+        return value
+
+    def _read_outer(self, name: str) -> Any:
+        environment = self.environment
+        if name in self.own:
+            raise KernelError(f"the local {name} is read before it is assigned")
+        if environment.parent is not None:
+            return environment.parent.read(name)
+        if name in environment.cells:
+            self.walk.watched.note_cell(environment.cells[name])
+            value = cell_value(environment.cells[name])
+        else:
+            self.walk.watched.note_global(environment.globals, name)
+            value = environment.globals.get(name, MISSING)
+            if value is MISSING:
+                value = getattr(builtins, name, MISSING)
+        if value is MISSING:
+            raise KernelError(f"the name {name} is not defined")
+        return value
+
+
+def suggest_name(value: object, name: str) -> None:
+    """Names a value or a memory after a Python local, unless it has a name."""
+    if isinstance(value, Number):
+        named: object = value.operand
+    elif type(value).__module__.startswith("cubepy.frontend"):
+        named = getattr(value, "memory", None)
+    else:
+        return
+    if isinstance(named, (Value, Memory)) and not named.name:
+        named.name = name

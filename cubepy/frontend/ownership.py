@@ -1,0 +1,60 @@
+"""Keeps Python's mutable objects from changing under device control flow.
+
+Tracing runs a branch or a loop body once, whatever the device will do, so a change made there to
+an older object would be quietly wrong. Each object has a time of birth, each open device region
+sets a fence at the time it began, and only objects born after every fence may change.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cubepy.errors import KernelError
+
+
+class Ownership:
+    """The births and fences of one trace. An object that it has not seen born is as old as any."""
+
+    def __init__(self) -> None:
+        self._time = 0
+        self._births: dict[int, tuple[object, int]] = {}
+        self.fences = [0]
+
+    def tick(self) -> int:
+        """A time later than every birth so far."""
+        self._time += 1
+        return self._time
+
+    @property
+    def fenced(self) -> bool:
+        """Whether the code being traced runs only under some device condition."""
+        return any(self.fences)
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """Fences off everything born so far."""
+        self.fences.append(self.tick())
+        try:
+            yield
+        finally:
+            self.fences.pop()
+
+    def adopt(self, value: object) -> None:
+        """Notes that a value was just made, unless it is known already."""
+        self._births.setdefault(id(value), (value, self._time))
+
+    def disown(self, value: object) -> None:
+        """Makes a value as old as any."""
+        self._births[id(value)] = value, 0
+
+    def owns(self, value: object) -> bool:
+        """Whether the code being traced may change a value."""
+        return self._births.get(id(value), (value, 0))[1] >= max(self.fences)
+
+    def check(self, value: object) -> None:
+        """Refuses a change to a value from outside the device region."""
+        if not self.owns(value):
+            raise KernelError(
+                f"a Python {type(value).__name__} from outside this device branch or loop changes "
+                "inside it, which would happen once, at compile time; "
+                "use a local name, an Array or a @struct, or unroll() the loop"
+            )

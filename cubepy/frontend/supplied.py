@@ -1,0 +1,118 @@
+"""Python's builtins and `math`'s functions, for when their arguments are on the device."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from cubepy.errors import KernelError
+from cubepy.frontend import real_functions as real
+from cubepy.frontend.arithmetic import float_kind
+from cubepy.frontend.element_types import bool_, f64
+from cubepy.frontend.hints import is_comptime
+from cubepy.frontend.maths import maximum, minimum
+from cubepy.frontend.number import Number
+from cubepy.frontend.promotion import INT, WIDE_INT
+from cubepy.frontend.ranges import make_range
+from cubepy.frontend.scalar import Scalar, index, truth
+from cubepy.frontend.text import device_print, join
+
+Function = Callable[..., Any]
+
+
+def is_instance(value: object, classes: Any) -> bool:
+    """Python's `isinstance`. A device scalar counts as a `bool`, an `int` or a `float`."""
+    if isinstance(value, classes):
+        return True
+    if not isinstance(value, Scalar):
+        return False
+    plain = float if value.kind.is_float else int if value.kind.is_integer else bool
+    return issubclass(plain, classes)
+
+
+def _length(value: Any) -> Any:
+    return value.device_len() if hasattr(value, "device_len") else len(value)
+
+
+def _extreme(plain: Function, pair: Function) -> Function:
+    def function(*arguments: Any, **options: Any) -> Any:
+        values = tuple(arguments[0]) if len(arguments) == 1 else arguments
+        if is_comptime(values) or options.get("key"):
+            return plain(values, **options)
+        return reduce(pair, values)
+
+    return function
+
+
+def _integer(x: Any) -> Any:
+    if not x.kind.is_float:
+        return x.converted(INT) if x.is_vector else index(x)
+    return x.converted(WIDE_INT if x.dtype is f64 else INT)
+
+
+def _rounded(function: Function) -> Function:
+    return lambda x: _integer(function(x) if x.kind.is_float else x)
+
+
+def _round(x: Any, digits: None = None) -> Any:
+    if digits is not None:
+        raise KernelError("round() takes no digits on the device; scale the value first")
+    return _rounded(real.rint)(x)
+
+
+def _float(x: Any) -> Any:
+    return x.converted(float_kind(x.kind if x.kind.bits == 64 else INT))
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return real.log(x) if base is None else real.log(x) / real.log(base)
+
+
+def _on_device(plain: Function, device: Function) -> Function:
+    def function(*arguments: Any, **options: Any) -> Any:
+        chosen = device if any(isinstance(value, Number) for value in arguments) else plain
+        return chosen(*arguments, **options)
+
+    return function
+
+
+_SAME_NAME = (
+    "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh "
+    "asinh acosh atanh erf erfc atan2 copysign fmod"
+)
+
+_FOR_DEVICE_ARGUMENTS: dict[Function, Function] = {
+    int: _integer,
+    float: _float,
+    bool: truth,
+    round: _round,
+    str: lambda x: join([x]),
+    repr: lambda x: join([x]),
+    operator.index: index,
+    operator.not_: lambda x: ~x.converted(bool_),
+    math.floor: _rounded(real.floor),
+    math.ceil: _rounded(real.ceil),
+    math.trunc: _integer,
+    math.fabs: lambda x: abs(x.converted(float_kind(x.kind))),
+    math.log: _log,
+    math.pow: real.power,
+    math.hypot: lambda *values: reduce(real.hypot, values[1:], abs(values[0])),
+    math.isnan: real.is_nan,
+    math.isinf: real.is_inf,
+    math.isfinite: lambda x: ~(real.is_nan(x) | real.is_inf(x)),
+    math.degrees: lambda x: x * (180 / math.pi),
+    math.radians: lambda x: x * (math.pi / 180),
+    **{getattr(math, name): getattr(real, name) for name in _SAME_NAME.split()},
+}
+
+#: What the tracer calls in place of each of Python's own functions.
+SUPPLIED: dict[Function, Function] = {
+    len: _length,
+    range: make_range,
+    min: _extreme(min, minimum),
+    max: _extreme(max, maximum),
+    isinstance: is_instance,
+    print: device_print,
+    **{plain: _on_device(plain, device) for plain, device in _FOR_DEVICE_ARGUMENTS.items()},
+}
