@@ -14,6 +14,7 @@ from cubepy.frontend.builder import current
 from cubepy.frontend.element_types import DType
 from cubepy.frontend.fragments import Fragment, Locator, regroup
 from cubepy.frontend.matrix_layout import MatrixIdent, MatrixLayout
+from cubepy.frontend.memory import Array
 from cubepy.frontend.mma import MmaDefinition
 from cubepy.frontend.pointer import Pointer, require_pointer
 from cubepy.frontend.vector import Vector
@@ -37,6 +38,7 @@ class Matrix:
         n: The columns of B and of the accumulator.
         k: The columns of A and the rows of B.
         layout: How `load` and `store` find it in memory, unless they are told otherwise.
+        registers: A local array to keep it in, in place of a new one.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Matrix:
         n: int,
         k: int,
         layout: MatrixLayout = MatrixLayout.ROW_MAJOR,
+        registers: Array | None = None,
     ) -> None:
         require_type(ident, MatrixIdent, "a Matrix's first argument")
         require_type(layout, MatrixLayout, "a Matrix's layout")
@@ -57,7 +60,7 @@ class Matrix:
         (rows, cols), (height, width) = self.shape, self._fragment.block
         if rows % height or cols % width:
             raise KernelError(f"{self!r} must be a multiple of {height} x {width}")
-        self._registers = self._fragment.allocate()
+        self._registers = self._fragment.allocate() if registers is None else registers
 
     def __repr__(self) -> str:
         return "a {} x {} {} Matrix of {}".format(*self.shape, self.ident.name, self.dtype)

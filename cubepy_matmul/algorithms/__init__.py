@@ -1,0 +1,1 @@
+"""Named compositions of the parts, and the selection among them."""

@@ -1,0 +1,68 @@
+"""The composition for GPUs without `wgmma`: a `cp.async` ring and `mma.sync`."""
+
+from collections.abc import Iterator
+
+from cubepy import DeviceProperties, DType, Feature, f64
+from cubepy_matmul.algorithms.cost import Estimate, estimates
+from cubepy_matmul.algorithms.shape import Shape
+from cubepy_matmul.components import (
+    Algorithm,
+    MatmulProblem,
+    Mma,
+    MultiStage,
+    Partitioned,
+    PartitionSize,
+    PlanePartitioned,
+    StageSize,
+    SwizzleMode,
+    SwizzleRowMajor,
+    TileSize,
+)
+
+#: A plane has 64 x 64 sums, which leaves no room for a second set, or for doubles.
+_LARGE = (Shape(128, 256, 2, 4), Shape(128, 128, 2, 2))
+_MEDIUM = (Shape(128, 128, 2, 4), Shape(64, 128, 2, 4))
+SMALL = (Shape(64, 64, 2, 2), Shape(32, 64, 1, 4), Shape(16, 64, 1, 4))
+#: The most that a writer takes for each plane.
+_SLAB_BYTES = 2048
+
+
+def mma_tile(dtype: DType) -> Mma:
+    """The tile that one `ldmatrix` of each operand feeds."""
+    return Mma(TileSize(16, 16, max(32 // dtype.itemsize, 8)))
+
+
+def plane_stage(shape: Shape, tile: TileSize, depth: int) -> PlanePartitioned:
+    """A swizzled stage of the shape, `depth` elements deep."""
+    partition = PartitionSize(
+        shape.rows // (shape.down * tile.m), shape.cols // (shape.across * tile.n), depth // tile.k
+    )
+    return PlanePartitioned(partition, StageSize(shape.down, shape.across), SwizzleMode.B128)
+
+
+def compose(shape: Shape, problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
+    """The parts for a shape, with two cubes to an SM where registers and shared memory allow."""
+    tile, planes = mma_tile(problem.dtype), shape.down * shape.across
+    depth_bytes = 128 if shape.cols <= 64 or problem.dtype is f64 else 64
+    stage_bytes = (shape.rows + shape.cols) * depth_bytes
+    cubes = 2 if planes <= 4 else 1
+    spare = device.max_shared_bytes // cubes - planes * _SLAB_BYTES - 1024
+    stages = min(max(spare // stage_bytes, 2), 4 if device.has(Feature.COPY_ASYNC) else 2)
+    lhs, rhs = shape.readers(problem, tile, device, tma=False)
+    return Algorithm(
+        batch=shape.batch(problem, Partitioned(SwizzleRowMajor(8))),
+        global_=MultiStage(lhs, rhs, shape.writer(problem, device, tma=False), stages, cubes),
+        stage=plane_stage(shape, tile.size, depth_bytes // problem.dtype.itemsize),
+        tile=tile,
+    )
+
+
+def ranked(problem: MatmulProblem, device: DeviceProperties) -> Iterator[Estimate]:
+    """The shapes that suit a problem, with their costs."""
+    # Fragments that are widened, or that wait for their stage in registers, need the room too.
+    lean = problem.dtype.bits in (16, 32) or problem.dtype.is_integer
+    large = _LARGE if lean and device.has(Feature.COPY_ASYNC) else ()
+    for shape in (*large, *_MEDIUM[problem.dtype is f64 :], *SMALL):
+        tensor_cores = shape.rows * shape.cols / (4 if problem.dtype is f64 else 16)
+        shared_memory = shape.rows * (shape.across + 1) + shape.cols * (shape.down + 1)
+        yield from estimates(shape, tensor_cores + shared_memory / 2, problem, device)

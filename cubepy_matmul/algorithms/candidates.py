@@ -1,0 +1,102 @@
+"""The algorithms worth trying for a problem on a device, most promising first."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Protocol
+
+from attrs import frozen
+
+from cubepy import DeviceProperties, Feature, InvalidConfigError, UnavailableError, f32, f64
+from cubepy_matmul.algorithms import ampere, cpu, hopper, units
+from cubepy_matmul.algorithms.cost import Estimate
+from cubepy_matmul.algorithms.shape import Shape
+from cubepy_matmul.components import Algorithm, MatmulProblem
+
+#: Composes an algorithm for a problem on a device.
+Strategy = Callable[[MatmulProblem, DeviceProperties], Algorithm]
+
+#: How parts say that they cannot compute a problem.
+REFUSALS = (InvalidConfigError, UnavailableError)
+
+
+class Family(Protocol):
+    """A module that has one composition in several shapes."""
+
+    __name__: str
+
+    def compose(self, shape: Shape, problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
+        """The parts for a shape."""
+        ...
+
+    def ranked(self, problem: MatmulProblem, device: DeviceProperties) -> Iterable[Estimate]:
+        """The shapes that suit a problem, with their costs."""
+        ...
+
+
+@frozen
+class Candidate:
+    """A way to compute a problem. `cycles` is the model's estimate, where there is one."""
+
+    name: str
+    strategy: Strategy
+    cycles: float | None = None
+
+
+def families(problem: MatmulProblem, device: DeviceProperties) -> list[Family]:
+    """The GPU families that multiply a problem's type, fastest first."""
+    if problem.dtype is f32:
+        return [units]
+    if device.has(Feature.WGMMA) and problem.dtype is not f64:
+        return [hopper, ampere, units]
+    return [ampere, units]
+
+
+def candidates(
+    problem: MatmulProblem,
+    device: DeviceProperties,
+    accept: Callable[[Shape], bool] | None = None,
+    family: Family | None = None,
+) -> list[Candidate]:
+    """The shapes that `accept` takes, of one family or of all, each family by its estimates."""
+    if not device.is_gpu and family is None:
+        return [Candidate("cache_blocked", cpu.cache_blocked)]
+    return [
+        Candidate(
+            f"{each.__name__.rpartition('.')[2]} {estimate.shape}",
+            partial(each.compose, estimate.shape),
+            estimate.cycles,
+        )
+        for each in ([family] if family else families(problem, device))
+        for estimate in sorted(each.ranked(problem, device), key=lambda found: found.cycles)
+        if accept is None or accept(estimate.shape)
+    ]
+
+
+def validated(strategy: Strategy, problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
+    """A strategy's algorithm, which is sure to launch."""
+    algorithm = strategy(problem, device)
+    algorithm.check(problem, device)
+    return algorithm
+
+
+def first_valid(
+    options: Iterable[Candidate], problem: MatmulProblem, device: DeviceProperties
+) -> tuple[Candidate, Algorithm]:
+    """The first candidate that can run. If none can, raises the first one's refusal."""
+    refusals = []
+    for candidate in options:
+        try:
+            return candidate, validated(candidate.strategy, problem, device)
+        except REFUSALS as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def best_of(
+    problem: MatmulProblem,
+    device: DeviceProperties,
+    accept: Callable[[Shape], bool] | None = None,
+    family: Family | None = None,
+) -> Algorithm:
+    """The most promising of those `candidates` that can run."""
+    return first_valid(candidates(problem, device, accept, family), problem, device)[1]

@@ -1,0 +1,145 @@
+"""Chooses an algorithm: the one asked for, else the tuned one, else the most promising."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from attrs import frozen
+
+from cubepy import DeviceProperties, DTypeError, InvalidConfigError, Schedule, tuned_choice
+from cubepy_matmul.algorithms.candidates import (
+    REFUSALS,
+    Candidate,
+    Strategy,
+    candidates,
+    first_valid,
+    validated,
+)
+from cubepy_matmul.algorithms.catalogue import NAMED
+from cubepy_matmul.components import Algorithm, MatmulProblem
+
+#: What `strategy=` takes. `None` is `"auto"`.
+StrategyLike = Algorithm | str | Strategy | None
+
+
+@frozen
+class Selection:
+    """The algorithm for one product, and how it was arrived at.
+
+    Attributes:
+        problem: The product.
+        device: Where it runs.
+        algorithm: The choice.
+        name: What the choice is called.
+        reason: Who chose it.
+        preferred: Candidates that the call put before the usual ones.
+    """
+
+    problem: MatmulProblem
+    device: DeviceProperties
+    algorithm: Algorithm
+    name: str
+    reason: str
+    preferred: tuple[Candidate, ...] = ()
+
+    def alternatives(self) -> dict[str, Algorithm | str]:
+        """Every candidate and named strategy: its algorithm, or why it cannot run."""
+        found: dict[str, Algorithm | str] = {}
+        for candidate in every_candidate(self.problem, self.device, self.preferred):
+            try:
+                found[candidate.name] = validated(candidate.strategy, self.problem, self.device)
+            except REFUSALS as refusal:
+                found[candidate.name] = str(refusal)
+        return found
+
+
+def every_candidate(
+    problem: MatmulProblem, device: DeviceProperties, preferred: tuple[Candidate, ...]
+) -> list[Candidate]:
+    """What the heuristic tries, in its order, and then the named strategies."""
+    named = [Candidate(name, strategy) for name, strategy in NAMED.items()]
+    return [*preferred, *candidates(problem, device), *named]
+
+
+def tuning_key(problem: MatmulProblem) -> str:
+    """What a tuned choice is stored under. Sizes are rounded up to powers of two."""
+    sizes = (problem.batches, problem.m, problem.n, problem.k)
+    operands = [
+        operand.values.dtype.name
+        + f" {operand.layout.value}"
+        + " scaled" * (operand.scales is not None)
+        + " gathered" * (operand.row_ids is not None)
+        for operand in (problem.lhs, problem.rhs)
+    ]
+    return (
+        f"{'grouped ' * bool(problem.groups)}matmul "
+        f"{' x '.join(str(1 << (size - 1).bit_length()) for size in sizes)}: "
+        f"{' by '.join(operands)} in {problem.dtype.name} to {problem.out.values.dtype.name}"
+        f"{' with an epilogue' * bool(problem.out.epilogue.steps)}"
+    )
+
+
+def choose(
+    problem: MatmulProblem, device: DeviceProperties, preferred: tuple[Candidate, ...] = ()
+) -> Selection:
+    """The tuned choice if it can run this very call, and otherwise the heuristic's."""
+    options = every_candidate(problem, device, preferred)
+    tuned = tuned_choice(device, tuning_key(problem))
+    options.sort(key=lambda candidate: candidate.name != tuned)
+    candidate, algorithm = first_valid(options, problem, device)
+    reason = "the tuner" if candidate.name == tuned else "the heuristic"
+    return Selection(problem, device, algorithm, candidate.name, reason, preferred)
+
+
+def _auto(problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
+    return choose(problem, device).algorithm
+
+
+#: The named strategies. Each is a function from a problem and a device to an `Algorithm`.
+STRATEGIES: Mapping[str, Strategy] = MappingProxyType({**NAMED, "auto": _auto})
+
+
+def select(
+    problem: MatmulProblem,
+    device: DeviceProperties,
+    strategy: StrategyLike,
+    preferred: tuple[Candidate, ...] = (),
+) -> Selection:
+    """The algorithm that a call's `strategy` stands for."""
+    if strategy is None or strategy == "auto":
+        return choose(problem, device, preferred)
+    if isinstance(strategy, Algorithm):
+        return Selection(problem, device, strategy, "an Algorithm", "the caller", preferred)
+    compose, name = (
+        (STRATEGIES[strategy], strategy) if isinstance(strategy, str) else (strategy, "")
+    )
+    algorithm = compose(problem, device)
+    return Selection(problem, device, algorithm, name or "a strategy", "the caller", preferred)
+
+
+def check_strategy(strategy: object) -> None:
+    """Refuses what `strategy=` cannot take."""
+    if isinstance(strategy, str) and strategy not in STRATEGIES:
+        raise InvalidConfigError(
+            f"there is no strategy {strategy!r}; use an Algorithm or one of {', '.join(STRATEGIES)}"
+        )
+    if not (strategy is None or isinstance(strategy, Algorithm | str) or callable(strategy)):
+        raise DTypeError(
+            f"strategy is a {type(strategy).__name__}; use an Algorithm or a key of STRATEGIES"
+        )
+
+
+def schedule_product(
+    schedule: Schedule,
+    problem: MatmulProblem,
+    strategy: StrategyLike,
+    preferred: tuple[Candidate, ...] = (),
+) -> None:
+    """Adds a product to a routine's schedule, with a note of the selection."""
+    check_strategy(strategy)
+    if not problem.out.values.size or not problem.batches:
+        return
+    if not problem.k:
+        strategy = "naive"  # there is nothing to multiply, and TMA cannot address an empty axis
+    selection = select(problem, schedule.device, strategy, preferred)
+    selection.algorithm.launch(schedule, problem)
+    schedule.notes.append(selection)

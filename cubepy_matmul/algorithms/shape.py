@@ -1,0 +1,111 @@
+"""The shape of a cube's work on a GPU, and the readers and writer that suit it."""
+
+from attrs import frozen
+
+from cubepy import DeviceProperties, Feature, ceil_div
+from cubepy_matmul.components import (
+    BatchMatmul,
+    MatmulProblem,
+    Operand,
+    PlaneWriter,
+    Reader,
+    Repacked,
+    Side,
+    SplitK,
+    StageReader,
+    Swapped,
+    TileMatmul,
+    TmaReader,
+    TmaWriter,
+    UnitWriter,
+    WorkList,
+    Writer,
+)
+from cubepy_matmul.components.global_.read.tma import tma_obstacle
+from cubepy_matmul.components.global_.write.tma import store_obstacle
+
+#: An operand that more cubes than this would each read slowly is repacked first.
+_REPACK_REUSE = 2
+
+
+@frozen
+class Shape:
+    """The work of one cube, and how it is spread.
+
+    Attributes:
+        rows: Rows of a job.
+        cols: Columns of a job.
+        down: Partitions along the rows.
+        across: Partitions along the columns.
+        cluster: Cubes in a cluster.
+        teams: Teams of consumers.
+        swapped: Whether the operands are exchanged, so that `cols` counts the output's rows.
+        slices: Slices of K.
+    """
+
+    rows: int
+    cols: int
+    down: int = 1
+    across: int = 1
+    cluster: int = 1
+    teams: int = 1
+    swapped: bool = False
+    slices: int = 1
+
+    def __str__(self) -> str:
+        notes = [
+            f"cluster {self.cluster}" * (self.cluster > 1),
+            "ping-pong" * (self.teams > 1),
+            "swapped" * self.swapped,
+            f"split {self.slices}" * (self.slices > 1),
+        ]
+        return " ".join([f"{self.rows}x{self.cols}", *filter(None, notes)])
+
+    def view(self, problem: MatmulProblem) -> MatmulProblem:
+        """The problem as the lower levels get it."""
+        return problem.swapped() if self.swapped else problem
+
+    def batch(self, problem: MatmulProblem, dense: BatchMatmul) -> BatchMatmul:
+        """The batch part: `dense`, or a work list, swapped and split as the shape says."""
+        batch = WorkList(cluster=self.cluster) if problem.groups else dense
+        if self.slices > 1:
+            batch = SplitK(batch, self.slices)
+        return Swapped(batch) if self.swapped else batch
+
+    def readers(
+        self, problem: MatmulProblem, tile: TileMatmul, device: DeviceProperties, tma: bool
+    ) -> tuple[StageReader, StageReader]:
+        """The fastest readers for both operands."""
+        seen = self.view(problem)
+        return (
+            _reader(seen.lhs, Side.LHS, ceil_div(seen.n, self.cols), seen, tile, device, tma),
+            _reader(seen.rhs, Side.RHS, ceil_div(seen.m, self.rows), seen, tile, device, tma),
+        )
+
+    def writer(self, problem: MatmulProblem, device: DeviceProperties, tma: bool) -> Writer:
+        """The fastest writer for tensor cores' sums."""
+        seen = self.view(problem)
+        # Four-byte sums already fill whole sectors as they lie in registers.
+        if self.slices > 1 or seen.out.values.strides[-1] != 1 or seen.ragged_columns:
+            return UnitWriter()
+        if tma and device.has(Feature.TMA) and not store_obstacle(seen):
+            return TmaWriter()
+        return UnitWriter() if seen.out.values.dtype.itemsize >= 4 else PlaneWriter()
+
+
+def _reader(
+    operand: Operand,
+    side: Side,
+    reuse: int,
+    problem: MatmulProblem,
+    tile: TileMatmul,
+    device: DeviceProperties,
+    tma: bool,
+) -> StageReader:
+    fast: StageReader = TmaReader() if tma and operand.row_ids is None else Reader()
+    ready = operand.format == tile.format(side, problem.dtype, operand.layout, device)
+    if ready and (not tma_obstacle(operand) if tma else operand.stored.alignment == 16):
+        return fast
+    # Weights are used as they are stored, and a copy leaves too many batch axes as many.
+    packable = not (problem.groups or problem.scaled) and len(operand.axes) <= 3
+    return Repacked(fast) if packable and reuse > _REPACK_REUSE else Reader()

@@ -1,0 +1,1 @@
+"""What the public calls share: checking their arguments, and framing them as problems."""

@@ -1,0 +1,99 @@
+"""Turns broadcast stacks of matrices into a problem with as few batch axes as can be."""
+
+from collections.abc import Callable
+
+from attrs import evolve
+
+from cubepy import DType, ShapeError, TensorHandle
+from cubepy_matmul.components import MatmulProblem, Operand, Output
+
+#: The most that M, N and K may each be, so that a position plus a stage still fits 32 bits.
+MAX_SIDE = 2**31 - 2**20
+
+View = Callable[[TensorHandle], TensorHandle]
+
+
+def check_sides(m: int, n: int, k: int) -> None:
+    """Refuses a matrix that is too long on one side."""
+    if max(m, n, k) > MAX_SIDE:
+        raise ShapeError(
+            f"the product is {m} x {n} x {k}, and each side may be at most {MAX_SIDE}; "
+            "split the long side into a batch axis"
+        )
+
+
+def dense_problem(lhs: Operand, rhs: Operand, out: Output, dtype: DType) -> MatmulProblem:
+    """The problem for operands whose batch axes broadcast to those of `out`."""
+    *batch, m, n = out.values.shape
+    check_sides(m, n, lhs.values.shape[-1])
+    problem = MatmulProblem(lhs, rhs, out, dtype, tuple(batch))
+    problem = _viewed(problem, lambda x: x.broadcast_to((*batch, *x.shape[-2:])))
+    if not out.values.size:
+        return problem
+    for axis in reversed(range(len(batch))):
+        problem = _joined(problem, axis)
+    axes = tuple(range(len(problem.batch_shape)))
+    problem = evolve(
+        problem,
+        lhs=_without_repeats(problem.lhs),
+        rhs=_without_repeats(problem.rhs),
+        out=evolve(problem.out, axes=axes),
+    )
+    *_, row_stride, col_stride = problem.out.values.strides
+    by_column = row_stride == 1 and col_stride != 1 and problem.m > 1
+    return problem.swapped() if by_column and not problem.scaled else problem
+
+
+def _operand_viewed(operand: Operand, view: View) -> Operand:
+    scales = operand.scales and evolve(operand.scales, values=view(operand.scales.values))
+    return evolve(operand, values=view(operand.values), scales=scales)
+
+
+def _viewed(problem: MatmulProblem, view: View, rhs_view: View | None = None) -> MatmulProblem:
+    out = problem.out.rearranged(view)
+    return evolve(
+        problem,
+        lhs=_operand_viewed(problem.lhs, view),
+        rhs=_operand_viewed(problem.rhs, rhs_view or view),
+        out=out,
+        batch_shape=out.values.shape[:-2],
+    )
+
+
+def _joined(problem: MatmulProblem, axis: int) -> MatmulProblem:
+    """The problem with a batch axis joined to the next, which may be the rows, if all allow it."""
+
+    def drop(x: TensorHandle) -> TensorHandle:
+        return x[(*[slice(None)] * axis, 0)]
+
+    def joins(x: TensorHandle) -> bool:
+        return x.shape[axis + 1] == 1 or x.strides[axis] == x.strides[axis + 1] * x.shape[axis + 1]
+
+    def join(x: TensorHandle) -> TensorHandle:
+        outer, inner = x.shape[axis : axis + 2]
+        stride = x.strides[axis + (inner > 1)]
+        return x.as_strided(
+            (*x.shape[:axis], outer * inner, *x.shape[axis + 2 :]),
+            (*x.strides[:axis], stride, *x.strides[axis + 2 :]),
+        )
+
+    size, left, right = problem.batch_shape[axis], problem.lhs.tensors, problem.rhs.tensors
+    if size == 1:
+        return _viewed(problem, drop)
+    if not all(map(joins, left + problem.out.tensors)):
+        return problem
+    if axis + 1 < len(problem.batch_shape):
+        return _viewed(problem, join) if all(map(joins, right)) else problem
+    shared = all(x.strides[axis] == 0 for x in right)
+    scales = problem.lhs.scales
+    by_row = scales is None or scales.rows == 1 or not (scales.rows or left[1].strides[axis])
+    fits = size * problem.m <= MAX_SIDE
+    return _viewed(problem, join, drop) if shared and by_row and fits else problem
+
+
+def _without_repeats(operand: Operand) -> Operand:
+    """The operand without the batch axes along which it is broadcast."""
+    batch = range(operand.values.ndim - 2)
+    axes = tuple(axis for axis in batch if any(x.strides[axis] for x in operand.tensors))
+    index = tuple(slice(None) if axis in axes else 0 for axis in batch)
+    return evolve(_operand_viewed(operand, lambda x: x[index]), axes=axes)

@@ -1,0 +1,73 @@
+"""A matmul, composed of one part for each level."""
+
+from attrs import fields, frozen
+
+from cubepy import DeviceProperties, InvalidConfigError, Schedule
+from cubepy_matmul.components.batch.launcher import CubeLauncher
+from cubepy_matmul.components.batch.protocol import BatchMatmul
+from cubepy_matmul.components.global_.protocol import GlobalMatmul
+from cubepy_matmul.components.problem import MatmulProblem
+from cubepy_matmul.components.stage.protocol import StageMatmul
+from cubepy_matmul.components.tile.protocol import TileMatmul
+
+
+@frozen
+class Algorithm:
+    """Four parts that make a kernel. Change one with `attrs.evolve`.
+
+    Attributes:
+        batch: Which cube computes which tile of the output.
+        global_: How operands travel to shared memory, and results back.
+        stage: How a stage is divided among planes or units.
+        tile: The multiply instruction.
+
+    Raises:
+        InvalidConfigError: The parts do not fit together.
+    """
+
+    batch: BatchMatmul
+    global_: GlobalMatmul
+    stage: StageMatmul
+    tile: TileMatmul
+
+    def __attrs_post_init__(self) -> None:
+        for level in fields(Algorithm):
+            part = getattr(self, level.name)
+            members = [name for name in vars(level.type) if not name.startswith("_")]
+            if missing := [name for name in members if not hasattr(part, name)]:
+                raise InvalidConfigError(
+                    f"{level.name}={part!r} is not a {level.type.__name__}: "
+                    f"it lacks {', '.join(missing)}"
+                )
+        self.stage.check(self.tile)
+
+    def check_available(self, device: DeviceProperties) -> None:
+        """Raises `UnavailableError` if the device cannot run one of the parts."""
+        loop = self.global_
+        for part in (self.tile, self.stage, loop, loop.lhs, loop.rhs, loop.writer, self.batch):
+            part.check_available(device)
+
+    def check(self, problem: MatmulProblem, device: DeviceProperties) -> None:
+        """Raises what `launch` would, and schedules nothing."""
+        self.launch(Schedule(device), problem)
+
+    def launch(self, schedule: Schedule, problem: MatmulProblem) -> None:
+        """Adds a problem's kernels to a schedule.
+
+        Raises:
+            InvalidConfigError: The parts cannot compute this problem.
+            UnavailableError: They can, but not on this device.
+        """
+        self.check_available(schedule.device)
+        self.batch.launch(problem, CubeLauncher(schedule, self.global_, self.stage, self.tile))
+
+    def __str__(self) -> str:
+        m, n, k = self.tile.size * self.stage.partition * self.stage.stage
+        return "\n".join(
+            [
+                f"batch   {self.batch}",
+                f"global  {self.global_}",
+                f"stage   {self.stage}: {m} x {n} x {k}",
+                f"tile    {self.tile}",
+            ]
+        )

@@ -1,0 +1,95 @@
+"""Sharing each sum among cubes, for outputs that are too small to fill a device."""
+
+import math
+from typing import Any
+
+from attrs import evolve, frozen
+
+from cubepy import (
+    ABSOLUTE_POS,
+    Comptime,
+    DeviceProperties,
+    InvalidConfigError,
+    Schedule,
+    Tensor,
+    TensorHandle,
+    ceil_div,
+    kernel,
+    launch_next_kernel,
+    rolled,
+    wait_for_previous_kernel,
+)
+from cubepy_matmul.components.batch.grid import TileGrid
+from cubepy_matmul.components.batch.launcher import CubeLauncher
+from cubepy_matmul.components.batch.protocol import BatchMatmul
+from cubepy_matmul.components.operand import SCALE_DEPTH
+from cubepy_matmul.components.output import Output, OutputView
+from cubepy_matmul.components.problem import MatmulProblem
+from cubepy_matmul.components.sizes import MatmulSize
+from cubepy_matmul.components.tile.dtypes import sum_dtype
+
+#: Neighbouring sums that a unit adds up.
+_WIDTH = 4
+_UNITS = 128
+
+
+@frozen
+class SplitK:
+    """Sums slices of K into the workspace, then adds them in order and runs the epilogue.
+
+    It uses no atomics, so every run gives the same bits.
+
+    Attributes:
+        batch: Divides the slices' tiles among cubes.
+        slices: The most slices. A shallow problem takes fewer.
+    """
+
+    batch: BatchMatmul
+    slices: int
+
+    def __attrs_post_init__(self) -> None:
+        if self.slices < 1:
+            raise InvalidConfigError(f"K splits into 1 slice or more, not {self.slices}")
+
+    def check_available(self, device: DeviceProperties) -> None:
+        self.batch.check_available(device)
+
+    def launch(self, problem: MatmulProblem, cubes: CubeLauncher) -> None:
+        if problem.groups is not None or problem.slice_depth:
+            raise InvalidConfigError("SplitK takes a dense problem that is not split already")
+        step = math.lcm(cubes.extent.k, SCALE_DEPTH if problem.scaled else 1)
+        depth = ceil_div(problem.k, self.slices * step) * step
+        if depth >= problem.k:
+            self.batch.launch(problem, cubes)
+            return
+        shape = (*problem.batch_shape, ceil_div(problem.k, depth))
+        padded = (*shape, problem.m, ceil_div(problem.n, _WIDTH) * _WIDTH)
+        parts = cubes.schedule.scratch(padded, sum_dtype(problem.dtype))
+        out = Output(parts[..., : problem.n], tuple(range(len(shape))))
+        self.batch.launch(evolve(problem, out=out, batch_shape=shape, slice_depth=depth), cubes)
+        _add_up(cubes.schedule, parts, problem)
+
+
+def _add_up(schedule: Schedule, parts: TensorHandle, problem: MatmulProblem) -> None:
+    grid = TileGrid.of(problem, MatmulSize(1, _WIDTH, 1))
+    count = grid.rows * grid.cols * grid.batches
+    arguments = (parts, problem.out.view(), grid, count, _WIDTH)
+    schedule.launch(add_slices.configure(overlap=True), ceil_div(count, _UNITS), _UNITS, *arguments)
+
+
+@kernel(checked=False)
+def add_slices(
+    parts: Tensor[Any], out: OutputView, grid: TileGrid, count: int, width: Comptime[int]
+) -> None:
+    """Adds up `[*batch, slice, M, N]` into the output."""
+    wait_for_previous_kernel()
+    launch_next_kernel()
+    if ABSOLUTE_POS < count:  # noqa: SIM300
+        line, across = divmod(ABSOLUTE_POS, grid.cols)
+        batch, row = divmod(line, grid.rows)
+        job = grid.job(row, across, batch)
+        col, slices = job.cols.start, parts.select(*job.batch)
+        total = slices.at(0, row, col).load(width)
+        for index in rolled(range(1, len(slices)), unroll=4):
+            total += slices.at(index, row, col).load(width)
+        out.store(job, row, col, out.finish(job, row, col, total))

@@ -1,0 +1,112 @@
+"""Functions that run on each sum before it is stored."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from attrs import evolve, frozen
+
+from cubepy import Comptime, DTypeError, cube, erf, exp, select
+
+
+@frozen
+class Step:
+    """One function of an epilogue, with the arrays and numbers that it takes after the value."""
+
+    function: Comptime[Callable[..., Any]]
+    operands: tuple[Any, ...]
+
+
+@frozen
+class Epilogue:
+    """What happens to each sum between the product and the store. Combine them with `|`.
+
+    Example:
+        `matmul(a, b, epilogue=bias(row) | gelu() | Epilogue.of(my_function, my_tensor))`
+    """
+
+    steps: tuple[Step, ...] = ()
+
+    @staticmethod
+    def of(function: Callable[..., Any], *operands: Any) -> "Epilogue":
+        """Makes an epilogue of a `@cube` function `(value, *elements) -> value`.
+
+        Args:
+            function: Takes one sum, in the type that it was summed in, and gives its new value.
+            operands: Arrays, which broadcast to the output's shape and give the function the
+                element at the sum's position, and numbers, which it gets as they are.
+        """
+        if not callable(function):
+            raise DTypeError(
+                f"an epilogue is a @cube function or an Epilogue, not {type(function).__name__}"
+            )
+        return Epilogue((Step(function, operands),))
+
+    def __or__(self, then: "Epilogue") -> "Epilogue":
+        return Epilogue(self.steps + then.steps)
+
+    def map(self, change: Callable[[Any], Any]) -> "Epilogue":
+        """The same functions, with `change` applied to each of their operands."""
+        return Epilogue(
+            tuple(evolve(step, operands=tuple(map(change, step.operands))) for step in self.steps)
+        )
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        """The arrays and numbers of all its functions."""
+        return tuple(operand for step in self.steps for operand in step.operands)
+
+
+@cube
+def _add(value: float, term: float) -> float:
+    return value + term
+
+
+@cube
+def _multiply(value: float, factor: float) -> float:
+    return value * factor
+
+
+@cube
+def _relu(value: float) -> float:
+    return select(value < 0, 0, value)  # keeps NaN, which max would drop
+
+
+@cube
+def _gelu(value: float) -> float:
+    return 0.5 * value * (1.0 + erf(value * math.sqrt(0.5)))
+
+
+@cube
+def _silu(value: float) -> float:
+    return value / (1.0 + exp(-value))
+
+
+def bias(row: Any) -> Epilogue:
+    """Adds a vector of one number per output column."""
+    return Epilogue.of(_add, row)
+
+
+def residual(matrix: Any) -> Epilogue:
+    """Adds an array of the output's shape. It may be `out` itself."""
+    return Epilogue.of(_add, matrix)
+
+
+def scale(factor: Any) -> Epilogue:
+    """Multiplies by a number, or by an array that broadcasts to the output."""
+    return Epilogue.of(_multiply, factor)
+
+
+def relu() -> Epilogue:
+    """Replaces negative values with zero."""
+    return Epilogue.of(_relu)
+
+
+def gelu() -> Epilogue:
+    """The exact GELU, by the error function."""
+    return Epilogue.of(_gelu)
+
+
+def silu() -> Epilogue:
+    """`x * sigmoid(x)`."""
+    return Epilogue.of(_silu)

@@ -1,0 +1,133 @@
+"""The barriers through which producers hand stages to consumers, and get them back."""
+
+from attrs import frozen
+
+from cubepy import (
+    CUBE_CLUSTER_DIM,
+    PLANE_DIM,
+    Barriers,
+    Feature,
+    cube,
+    device_properties,
+    fence_async_proxy,
+    fence_barrier_init,
+    sync_cluster,
+    sync_cube,
+    sync_plane,
+    unroll,
+)
+from cubepy_matmul.components.global_.ports import Feed, Ring, Stages
+from cubepy_matmul.components.global_.read.protocol import Transfer
+from cubepy_matmul.components.seat import Seat
+from cubepy_matmul.components.stage.core import Core
+from cubepy_std import StridedStageMemory
+
+#: The units that read: one warpgroup, which is the least that can give its registers away.
+PRODUCERS = 128
+
+
+@frozen
+class Channel:
+    """A ring of stages, in a kernel.
+
+    Attributes:
+        stages: The buffers.
+        full: For each slot, a phase ends when it has been filled.
+        empty: For each slot, a phase ends when every cube of the cluster has read it.
+        turns: For each team of consumers, if there are two, a phase ends when it may multiply.
+        transfers: The ways in which the slots are filled.
+        asynchronous: Whether `wgmma` reads them.
+    """
+
+    stages: Stages
+    full: Barriers
+    empty: Barriers
+    turns: Barriers | None
+    transfers: frozenset[Transfer]
+    asynchronous: bool
+
+    @staticmethod
+    @cube
+    def open(
+        core: Core, transfers: frozenset[Transfer], slots: int, teams: int, seat: Seat
+    ) -> "Channel":
+        """Sets up the stages and barriers. The whole cluster calls this."""
+        stages, full, empty = Stages.allocate(core), Barriers(slots), Barriers(slots)
+        turns = Barriers(teams) if teams > 1 else None
+        planes = core.units // PLANE_DIM
+        if seat.unit == 0:
+            for slot in unroll(slots):
+                full[slot].init(sum([1 if how is Transfer.TMA else PRODUCERS for how in transfers]))
+                empty[slot].init(planes * CUBE_CLUSTER_DIM)
+            if turns is not None:
+                for team in unroll(teams):
+                    turns[team].init(planes)
+            if device_properties().has(Feature.CLUSTER):
+                fence_barrier_init()
+        if CUBE_CLUSTER_DIM > 1:
+            sync_cluster()
+        else:
+            sync_cube()
+        return Channel(stages, full, empty, turns, transfers, core.tile.asynchronous)
+
+    @cube
+    def fill(self, feed: Feed, k: int, ring: Ring) -> None:
+        """Waits until a slot is free, and fills it."""
+        full = self.full[ring.slot]
+        self.empty[ring.slot].wait(ring.parity ^ 1)
+        feed.start(k, self.stages, ring.slot, full)
+        feed.land(k, self.stages, ring.slot)
+        if Transfer.ASYNC in self.transfers:
+            full.arrive_after_copies()
+        if Transfer.REGISTERS in self.transfers:
+            if self.asynchronous:
+                fence_async_proxy()
+            full.arrive()
+
+    @cube
+    def take(self, ring: Ring) -> tuple[StridedStageMemory, StridedStageMemory]:
+        """Waits until a slot is full, and gives its stages."""
+        self.full[ring.slot].wait(ring.parity)
+        if self.asynchronous and Transfer.ASYNC in self.transfers:
+            fence_async_proxy()  # the producers could not, as their copies had yet to land
+        return self.stages.at(ring.slot)
+
+    @cube
+    def release(self, slot: int, seat: Seat) -> None:
+        """Tells every cube of the cluster that this plane has read a slot."""
+        if not self.asynchronous:
+            if Transfer.TMA in self.transfers:
+                fence_async_proxy()
+            sync_plane()
+        self._arrive(slot, seat)
+
+    @cube
+    def pass_over(self, steps: int, ring: Ring, seat: Seat) -> None:
+        """Releases a job's slots without reading them."""
+        for _ in range(steps):
+            self.full[ring.slot].wait(ring.parity)
+            sync_plane()  # a lane that lagged by a lap would wait for the wrong phase
+            self._arrive(ring.slot, seat)
+            ring.advance()
+
+    @cube
+    def await_turn(self, turn: Ring) -> None:
+        """Waits until the other team has taken all its slots, since a wait sees only one phase."""
+        if self.turns is not None:
+            self.turns[turn.slot].wait(turn.parity ^ 1 ^ turn.slot)
+
+    @cube
+    def end_turn(self, turn: Ring, seat: Seat) -> None:
+        """Lets the other team multiply."""
+        if self.turns is not None:
+            sync_plane()
+            if seat.lane == 0:
+                self.turns[turn.slot ^ 1].arrive()
+
+    @cube
+    def _arrive(self, slot: int, seat: Seat) -> None:
+        if seat.lane < CUBE_CLUSTER_DIM:
+            if CUBE_CLUSTER_DIM > 1:
+                self.empty[slot].arrive_at(seat.lane)
+            else:
+                self.empty[slot].arrive()

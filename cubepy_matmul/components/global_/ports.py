@@ -1,0 +1,123 @@
+"""What the main loops share: a kernel's inputs and output, and the ring of stages between them."""
+
+from attrs import frozen
+
+from cubepy import Barrier, Comptime, InvalidConfigError, assume_non_negative, cube, select, struct
+from cubepy_matmul.components.global_.read.protocol import Cursor, Source, Transfer, Window
+from cubepy_matmul.components.global_.write.protocol import Sink
+from cubepy_matmul.components.job import Job
+from cubepy_matmul.components.stage.core import Core
+from cubepy_matmul.components.stage.protocol import ScalePair
+from cubepy_std import StridedStageMemory
+
+#: The bytes of one mbarrier.
+BARRIER_BYTES = 8
+#: More stages than this hide no more latency.
+MAX_STAGES = 32
+
+
+def check_counts(loop: object, stages: int, fewest: int, cubes_per_sm: int) -> None:
+    """Refuses a count of stages or of cubes that a main loop cannot have."""
+    name = type(loop).__name__
+    if not fewest <= stages <= MAX_STAGES:
+        raise InvalidConfigError(f"{name} takes {fewest} to {MAX_STAGES} stages, not {stages}")
+    if not 1 <= cubes_per_sm <= 32:
+        raise InvalidConfigError(f"{name} takes 1 to 32 cubes per SM, not {cubes_per_sm}")
+
+
+@struct
+class Ring:
+    """A place in a ring of stages, and the parity of its barriers' phase on this lap."""
+
+    size: Comptime[int]
+    index: int = 0
+    parity: int = 0
+
+    @property
+    @cube
+    def slot(self) -> int:
+        """The stage that it stands at."""
+        return assume_non_negative(self.index) if self.size > 1 else 0
+
+    @cube
+    def advance(self) -> None:
+        """Moves to the next stage."""
+        lapped = self.index == self.size - 1
+        self.index = select(lapped, 0, self.index + 1)
+        self.parity ^= int(lapped)
+
+    @cube
+    def skip(self, steps: int) -> None:
+        """Moves on by many stages."""
+        laps, self.index = divmod(assume_non_negative(self.index + steps), self.size)
+        self.parity ^= laps % 2
+
+
+@frozen
+class Stages:
+    """Both operands' buffers."""
+
+    lhs: StridedStageMemory
+    rhs: StridedStageMemory
+
+    @staticmethod
+    @cube
+    def allocate(core: Core) -> "Stages":
+        """Takes their shared memory."""
+        return Stages(core.lhs.allocate(), core.rhs.allocate())
+
+    @cube
+    def at(self, slot: int) -> tuple[StridedStageMemory, StridedStageMemory]:
+        """One buffer of each."""
+        return self.lhs.buffer(slot), self.rhs.buffer(slot)
+
+
+@frozen
+class Ports:
+    """A kernel's operands and output, bound to their readers and writer."""
+
+    lhs: Source
+    rhs: Source
+    out: Sink
+    scales: ScalePair
+
+    @property
+    def transfers(self) -> frozenset[Transfer]:
+        """The ways in which the operands travel."""
+        return frozenset((self.lhs.transfer, self.rhs.transfer))
+
+    @cube
+    def open(self, job: Job, unit: int) -> "Feed":
+        """Readies a reading unit for a job."""
+        lhs = self.lhs.open(Window(job.batch, job.rows, job.depth), unit)
+        rhs = self.rhs.open(Window(job.batch, job.cols, job.depth), unit)
+        return Feed((lhs, rhs), (self.lhs.transfer, self.rhs.transfer), unit)
+
+
+@frozen
+class Feed:
+    """A unit's part in filling both operands' stages for one job."""
+
+    cursors: tuple[Cursor, Cursor]
+    transfers: tuple[Transfer, Transfer]
+    unit: int
+
+    @cube
+    def start(self, k: int, stages: Stages, slot: int, full: Barrier | None) -> None:
+        """Begins to fill a slot. For TMA, the first unit arrives on `full` with the bytes due."""
+        work = list(zip(self.cursors, self.transfers, stages.at(slot), strict=True))
+        boxed = [(cursor, stage) for cursor, how, stage in work if how is Transfer.TMA]
+        if boxed and self.unit == 0:
+            assert full is not None
+            full.expect(sum([s.config.elements * s.config.dtype.itemsize for _, s in boxed]))
+            for cursor, stage in boxed:
+                cursor.start(k, stage, full)
+        for cursor, how, stage in work:
+            if how is not Transfer.TMA:
+                cursor.start(k, stage, None)
+
+    @cube
+    def land(self, k: int, stages: Stages, slot: int) -> None:
+        """Stores what `start` left in registers."""
+        for cursor, stage in zip(self.cursors, stages.at(slot), strict=True):
+            cursor.land(k, stage)

@@ -1,0 +1,1 @@
+"""Readers, which fill stages."""

@@ -1,0 +1,95 @@
+"""What a reader promises: it brings one operand from global memory to its stage."""
+
+from enum import Enum, auto
+from typing import Protocol
+
+from attrs import frozen
+
+from cubepy import Barrier, DeviceProperties, Schedule
+from cubepy_matmul.components.job import Span
+from cubepy_matmul.components.operand import Format, Operand
+from cubepy_matmul.components.stage.protocol import Staging
+from cubepy_std import StridedStageMemory
+
+
+class Transfer(Enum):
+    """How bytes travel, which tells the main loop how to wait for them."""
+
+    REGISTERS = auto()
+    """Units load and store them."""
+    ASYNC = auto()
+    """Units issue `cp.async`."""
+    TMA = auto()
+    """One unit issues TMA copies, which count on the barrier that it is given."""
+
+
+@frozen
+class Route:
+    """Where an operand goes, and who takes it there.
+
+    Attributes:
+        staging: The stage to fill.
+        units: The units that read.
+        cubes: The cubes of a cluster that need the same bytes at the same time.
+        schedule: The launches so far, with the device.
+    """
+
+    staging: Staging
+    units: int
+    cubes: int
+    schedule: Schedule
+
+    @property
+    def format(self) -> Format:
+        """The stage's element type and layout."""
+        return Format(self.staging.config.dtype, self.staging.config.matrix_layout)
+
+
+@frozen
+class Window:
+    """The part of an operand that a job reads. What lies past `depth` must be staged as zeros."""
+
+    batch: tuple[int, ...]
+    rows: Span
+    depth: Span
+
+
+class Cursor(Protocol):
+    """One unit's part in reading a window, in a kernel."""
+
+    def start(self, k: int, stage: StridedStageMemory, barrier: Barrier | None) -> None:
+        """Begins to fill a free stage with the window's columns from `k` on."""
+        ...
+
+    def land(self, k: int, stage: StridedStageMemory) -> None:
+        """Stores what `start` left in registers. A product may run between the two."""
+        ...
+
+
+class Source(Protocol):
+    """An operand that is bound to a reader: a record that is passed to the kernel."""
+
+    @property
+    def transfer(self) -> Transfer:
+        """How its bytes travel."""
+        ...
+
+    def open(self, window: Window, unit: int) -> Cursor:
+        """Readies one of the route's units for a job."""
+        ...
+
+
+class StageReader(Protocol):
+    """Fills one operand's stages."""
+
+    def check_available(self, device: DeviceProperties) -> None:
+        """Raises `UnavailableError` if the device cannot run it."""
+        ...
+
+    def bind(self, operand: Operand, route: Route) -> Source:
+        """The kernel's argument for an operand. If that has scales, the reader applies them.
+
+        Raises:
+            InvalidConfigError: It cannot read this operand into this stage.
+        """
+        ...

@@ -1,0 +1,1 @@
+"""Writers, which store results."""

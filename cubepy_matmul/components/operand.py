@@ -1,0 +1,204 @@
+"""The two inputs of a product, as the host and as kernels see them.
+
+Both are stacks of `[rows, K]` matrices: the right operand is B transposed, whose rows are the
+output's columns. So readers, stages and scales need not know which side they serve.
+"""
+
+from enum import Enum
+from typing import Any, cast
+
+from attrs import frozen
+
+from cubepy import (
+    Comptime,
+    DType,
+    Tensor,
+    TensorHandle,
+    clamp,
+    cube,
+    device_properties,
+    f32,
+    i32,
+    is_comptime,
+    select,
+)
+from cubepy_std import MatrixLayout
+
+#: How many elements of K share a scale, where scales vary along K.
+SCALE_DEPTH = 128
+
+
+class Side(Enum):
+    """Which operand of a product."""
+
+    LHS = 0
+    RHS = 1
+
+
+@frozen
+class Format:
+    """An element type, and the axis that is contiguous: K if row-major, and otherwise the rows."""
+
+    dtype: DType
+    layout: MatrixLayout
+
+
+def in_kernel(handle: TensorHandle) -> Tensor[Any]:
+    """Types a handle as the tensor that the launcher turns it into."""
+    return cast(Tensor[Any], handle)
+
+
+@frozen
+class Scales:
+    """What an operand's values are multiplied by.
+
+    Attributes:
+        values: `[*batch, row blocks, K blocks]`, with any strides.
+        rows: Rows that share a scale, or 0 for all of them.
+        by_depth: Whether each `SCALE_DEPTH` of K has a scale of its own.
+    """
+
+    values: TensorHandle
+    rows: int
+    by_depth: bool
+
+
+@frozen
+class Operand:
+    """One input of a product, on the host.
+
+    Attributes:
+        values: `[*batch, rows, K]`, with any strides.
+        axes: The problem's batch axes that `values` has. It is broadcast along the others.
+        scales: Its scales, if it is quantized.
+        row_ids: If given, row `r` of the operand is row `row_ids[r]` of `values`.
+        grouped: Whether jobs may start at any row.
+    """
+
+    values: TensorHandle
+    axes: tuple[int, ...] = ()
+    scales: Scales | None = None
+    row_ids: TensorHandle | None = None
+    grouped: bool = False
+
+    @property
+    def by_row(self) -> bool:
+        """Whether it must be walked row by row, because each row has its own place or scale."""
+        return self.grouped or self.scales is not None
+
+    @property
+    def layout(self) -> MatrixLayout:
+        """The order in which readers walk it."""
+        *_, row_stride, k_stride = self.values.strides
+        *_, rows, k = self.values.shape
+        along_rows = row_stride == 1 and rows > 1 and (k_stride != 1 or k == 1)
+        return MatrixLayout.COL_MAJOR if along_rows and not self.by_row else MatrixLayout.ROW_MAJOR
+
+    @property
+    def format(self) -> Format:
+        """Its element type and layout."""
+        return Format(self.values.dtype, self.layout)
+
+    @property
+    def stored(self) -> TensorHandle:
+        """The values with the contiguous axis last."""
+        row_major = self.layout is MatrixLayout.ROW_MAJOR
+        return self.values if row_major else self.values.swapaxes(-1, -2)
+
+    @property
+    def tensors(self) -> list[TensorHandle]:
+        """The values, then the scales if there are any."""
+        return [self.values, *([] if self.scales is None else [self.scales.values])]
+
+    def view(self) -> "OperandView":
+        """The argument that gives a kernel this operand."""
+        ids = None if self.row_ids is None else in_kernel(self.row_ids)
+        return OperandView(in_kernel(self.stored), self.layout, self.axes, ids, self.scale_view())
+
+    def scale_view(self) -> "ScaleView | None":
+        """The argument that gives a kernel its scales alone."""
+        if self.scales is None:
+            return None
+        return ScaleView(
+            in_kernel(self.scales.values),
+            self.axes,
+            self.scales.rows,
+            self.scales.by_depth,
+            None if self.row_ids is None else in_kernel(self.row_ids),
+        )
+
+
+@cube
+def matrix_of(stack: Tensor[Any], axes: tuple[int, ...], batch: tuple[int, ...]) -> Tensor[Any]:
+    """The matrix of a stack that a job's batch position names."""
+    return stack.select(*[batch[axis] for axis in axes])
+
+
+@cube
+def widest_access(tensor: Tensor[Any], lanes: int) -> int:
+    """How many of `lanes` neighbours in a row one access can move. A CPU needs no alignment."""
+    if device_properties().is_gpu:
+        return min(lanes, tensor.vector_size)
+    step = tensor.strides[-1]
+    return lanes if is_comptime(step) and step == 1 else 1
+
+
+@frozen
+class ScaleView:
+    """`Scales` in a kernel."""
+
+    values: Tensor[Any]
+    axes: Comptime[tuple[int, ...]]
+    rows: Comptime[int]
+    by_depth: Comptime[bool]
+    row_ids: Tensor[Any] | None
+
+    @cube
+    def block_of(self, row: int) -> int:
+        """The block that a row of the operand lies in. A bad row id gives one that exists."""
+        if not self.rows:
+            return 0
+        if self.row_ids is None:
+            return row // self.rows
+        return int(i32(clamp(self.row_ids[row] // self.rows, 0, self.values.shape[-2] - 1)))
+
+    @cube
+    def read(self, batch: tuple[int, ...], block: int, k: int) -> Any:
+        """The scale of a block of rows at `k`, as it is stored."""
+        matrix = matrix_of(self.values, self.axes, batch)
+        return matrix[block, min(k // SCALE_DEPTH, matrix.shape[1] - 1) if self.by_depth else 0]
+
+    @cube
+    def at(self, batch: tuple[int, ...], row: int, k: int) -> f32:
+        """The scale of one element."""
+        return f32(self.read(batch, self.block_of(row), k))
+
+
+@frozen
+class OperandView:
+    """An `Operand` in a kernel. `stored` has its contiguous axis last."""
+
+    stored: Tensor[Any]
+    layout: MatrixLayout
+    axes: Comptime[tuple[int, ...]]
+    row_ids: Tensor[Any] | None
+    scales: ScaleView | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is neither gathered nor scaled."""
+        return self.row_ids is None and self.scales is None
+
+    @cube
+    def matrix(self, batch: tuple[int, ...]) -> Tensor[Any]:
+        """A job's matrix, indexed `[row, k]` if row-major and otherwise `[k, row]`."""
+        return matrix_of(self.stored, self.axes, batch)
+
+    @cube
+    def stored_row(self, row: int, end: int) -> int:
+        """The row of `stored` that holds a row of the operand, or -1 if it reads as zeros."""
+        if self.row_ids is None:
+            return select(row < end, row, -1)
+        found = self.row_ids[min(row, end - 1)]
+        exists = (row < end) & (found >= 0) & (found < self.stored.shape[-2])
+        return select(exists, int(i32(found)), -1)

@@ -1,0 +1,113 @@
+"""The result of a product, as the host and as kernels see it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from cubepy import (
+    Comptime,
+    DTypeError,
+    Tensor,
+    TensorHandle,
+    Vector,
+    cube,
+    f32,
+    unroll,
+)
+from cubepy_matmul.components.epilogue import Epilogue
+from cubepy_matmul.components.job import Job
+from cubepy_matmul.components.operand import in_kernel, matrix_of, widest_access
+
+#: No vector that a writer stores has more lanes.
+_WIDEST = 16
+
+
+@frozen
+class Output:
+    """Where a product goes, on the host.
+
+    Attributes:
+        values: `[*batch, M, N]`, with any strides.
+        axes: The problem's batch axes that `values` has.
+        epilogue: Its arrays have the shape of `values`.
+    """
+
+    values: TensorHandle
+    axes: tuple[int, ...] = ()
+    epilogue: Epilogue = field(factory=Epilogue)
+
+    @property
+    def tensors(self) -> list[TensorHandle]:
+        """The result, then the epilogue's arrays."""
+        return [x for x in (self.values, *self.epilogue.operands) if isinstance(x, TensorHandle)]
+
+    def rearranged(self, view: Callable[[TensorHandle], TensorHandle]) -> "Output":
+        """The same output through another view, which the epilogue's arrays follow."""
+        epilogue = self.epilogue.map(lambda x: view(x) if isinstance(x, TensorHandle) else x)
+        return evolve(self, values=view(self.values), epilogue=epilogue)
+
+    def view(self, ragged: bool = False) -> "OutputView":
+        """The argument that gives a kernel this output. If `ragged`, jobs start at any column."""
+        even = 1 if ragged else math.gcd(self.values.shape[-1], _WIDEST)
+        return OutputView(in_kernel(self.values), self.axes, self.epilogue, even, ragged)
+
+
+@frozen
+class OutputView:
+    """An `Output` in a kernel. Its width is a multiple of `even`, a power of two."""
+
+    values: Tensor[Any]
+    axes: Comptime[tuple[int, ...]]
+    epilogue: Epilogue
+    even: Comptime[int]
+    ragged: Comptime[bool]
+
+    @cube
+    def width(self, lanes: int) -> int:
+        """How many of `lanes` neighbouring values one store can take."""
+        return 1 if self.ragged else widest_access(self.values, lanes)
+
+    @cube
+    def finish(self, job: Job, row: int, col: int, sums: Vector[Any]) -> Vector[Any]:
+        """Neighbouring sums after the epilogue, in the output's type. They may lie outside it."""
+        for step in self.epilogue.steps:
+            operands = [self._elements(x, job, row, col, len(sums)) for x in step.operands]
+            sums = Vector.of(*[step.function(*lane) for lane in zip(sums, *operands, strict=True)])
+        if sums.dtype.is_float and not self.values.dtype.is_float:
+            raise DTypeError(
+                f"the epilogue gives {sums.dtype.name} but the output is "
+                f"{self.values.dtype.name}; pass a float out_dtype"
+            )
+        finished: Vector[Any] = self.values.dtype(sums)
+        return finished
+
+    @cube
+    def store(self, job: Job, row: int, col: int, values: Vector[Any]) -> None:
+        """Stores those of some neighbouring values that lie inside the output."""
+        matrix = matrix_of(self.values, self.axes, job.batch)
+        width = self.width(len(values))
+        if row < job.rows.end:
+            for first in unroll(0, len(values), width):
+                if col + first + width <= job.cols.end:
+                    matrix.at(row, col + first).store(values[first : first + width])
+                elif width > self.even:
+                    for lane in unroll(first, first + width - self.even):
+                        if col + lane < job.cols.end:
+                            matrix[row, col + lane] = values[lane]
+
+    @cube
+    def _elements(self, operand: Any, job: Job, row: int, col: int, lanes: int) -> list[Any]:
+        if not isinstance(operand, Tensor):
+            return [operand] * lanes
+        # Reading the nearest element that exists needs no branch, so the loads can overlap.
+        matrix = matrix_of(operand, self.axes, job.batch)
+        width = min(widest_access(matrix, lanes), self.even)
+        row = min(row, job.rows.end - 1)
+        pieces = [
+            matrix.at(row, min(col + first, job.cols.end - width)).load(width)
+            for first in range(0, lanes, width)
+        ]
+        narrow = matrix.dtype.is_float and matrix.dtype.bits < 32
+        return [lane for piece in pieces for lane in (f32(piece) if narrow else piece)]

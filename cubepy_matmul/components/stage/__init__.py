@@ -1,0 +1,16 @@
+"""The stage level: how a stage is divided among planes or units."""
+
+from cubepy_matmul.components.stage.cache_blocked import CacheBlocked
+from cubepy_matmul.components.stage.core import Core
+from cubepy_matmul.components.stage.partitioned import PlanePartitioned, UnitPartitioned
+from cubepy_matmul.components.stage.protocol import StageMatmul, Staging, Sums
+
+__all__ = [
+    "CacheBlocked",
+    "Core",
+    "PlanePartitioned",
+    "StageMatmul",
+    "Staging",
+    "Sums",
+    "UnitPartitioned",
+]

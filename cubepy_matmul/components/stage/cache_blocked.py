@@ -1,0 +1,132 @@
+"""The stage for a CPU: one unit, and a partition as large as its caches."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from attrs import frozen
+
+from cubepy import (
+    Array,
+    DeviceProperties,
+    DType,
+    InvalidConfigError,
+    UnavailableError,
+    Vector,
+    ceil_div,
+    cube,
+    rolled,
+    unroll,
+)
+from cubepy_matmul.components.job import Job
+from cubepy_matmul.components.operand import Format, Side
+from cubepy_matmul.components.seat import Seat
+from cubepy_matmul.components.sizes import PartitionSize, StageSize
+from cubepy_matmul.components.stage.memory import lay_out
+from cubepy_matmul.components.stage.protocol import ScalePair, Staging, Sums
+from cubepy_matmul.components.tile.dtypes import sum_dtype
+from cubepy_matmul.components.tile.protocol import TileMatmul
+from cubepy_std import ContiguousTilingLayout, StridedStageMemory
+
+#: The most bytes of sums that one unit may keep, on a CPU and on a GPU.
+_MAX_SUM_BYTES = (2**21, 2**14)
+
+
+@frozen
+class CacheBlocked:
+    """One unit loops over a partition, with one tile's sums in registers for the stage's depth.
+
+    Tiles follow one another along K, so it reads both stages in order. It skips the tiles that
+    lie outside the problem, so a large partition costs a small problem nothing.
+    """
+
+    partition: PartitionSize
+    stage = StageSize(1, 1, 1)
+
+    def check_available(self, device: DeviceProperties) -> None:
+        """Every device can run it, though a GPU has to keep the sums in local memory."""
+
+    def check(self, tile: TileMatmul) -> None:
+        if tile.accumulator.units != 1:
+            raise InvalidConfigError(f"CacheBlocked has one unit, and {tile} needs whole planes")
+
+    def staging(
+        self, side: Side, tile: TileMatmul, format: Format, buffers: int, device: DeviceProperties
+    ) -> Staging:
+        sums = self.partition.mn * tile.size.mn * format.dtype.itemsize
+        if sums > (limit := _MAX_SUM_BYTES[device.is_gpu]):
+            raise UnavailableError(
+                f"{self.partition} of {tile} has {sums} bytes of sums, and {device.target} gives "
+                f"a unit {limit}; use a smaller partition"
+            )
+        return lay_out(self, side, tile, format, buffers, device, ContiguousTilingLayout())
+
+    @cube
+    def begin(
+        self, tile: TileMatmul, dtype: DType, job: Job, seat: Seat, scales: ScalePair
+    ) -> Sums:
+        total = tile.accumulator.allocate(sum_dtype(dtype), self.partition.mn)
+        return BlockedSums(tile, self.partition, job, total)
+
+
+@frozen
+class BlockedSums:
+    """The sums of a `CacheBlocked` stage. They are set by the job's first step, not zeroed."""
+
+    tile: TileMatmul
+    size: PartitionSize
+    job: Job
+    total: Array[Any]
+    lag = 0
+
+    @cube
+    def add(self, lhs: StridedStageMemory, rhs: StridedStageMemory, k: int) -> None:
+        tile, length = self.tile, self.tile.accumulator.length
+        depth = min(ceil_div(self.job.depth.end - k, tile.size.k), self.size.k)
+        for n in self.tiles(Side.RHS):
+            for m in self.tiles(Side.LHS):
+                kept, sums = self._sums_of(m, n), tile.accumulator.allocate(self.total.dtype, 1)
+                sums.fill(0)
+                for step in rolled(range(depth), unroll=1):
+                    left = tile.load(lhs.tile(m, step), Side.LHS, 0)
+                    tile.execute(left, tile.load(rhs.tile(n, step), Side.RHS, 0), sums, 0, False)
+                if k > self.job.depth.start:
+                    for i in unroll(length):
+                        sums[i] += kept[i]
+                for i in unroll(length):
+                    kept[i] = sums[i]
+
+    @cube
+    def wait(self, pending: int) -> None:
+        pass
+
+    @cube
+    def settle(self, k: int) -> None:
+        pass
+
+    @cube
+    def finish(self) -> None:
+        pass
+
+    @cube
+    def tiles(self, side: Side) -> Iterable[int]:
+        if side is Side.LHS:
+            return range(min(self.job.rows.steps(self.tile.size.m), self.size.m))
+        return range(min(self.job.cols.steps(self.tile.size.n), self.size.n))
+
+    @cube
+    def runs(self) -> Iterable[int]:
+        return range(self.tile.accumulator.runs)
+
+    @cube
+    def corner(self, m: int, n: int) -> tuple[int, int]:
+        size = self.tile.size
+        return self.job.rows.start + m * size.m, self.job.cols.start + n * size.n
+
+    @cube
+    def read(self, m: int, n: int, run: int) -> Vector[Any]:
+        return self.tile.accumulator.read(self._sums_of(m, n), run)
+
+    @cube
+    def _sums_of(self, m: int, n: int) -> Array[Any]:
+        length = self.tile.accumulator.length
+        return self.total.slice((n * self.size.m + m) * length, length)

@@ -1,0 +1,84 @@
+"""The stage and tile parts, set up for one problem on one device."""
+
+from attrs import frozen
+
+from cubepy import DeviceProperties, DType, InvalidConfigError, cube
+from cubepy_matmul.components.job import Job
+from cubepy_matmul.components.operand import SCALE_DEPTH, Side
+from cubepy_matmul.components.problem import MatmulProblem
+from cubepy_matmul.components.seat import Seat
+from cubepy_matmul.components.sizes import MatmulSize
+from cubepy_matmul.components.stage.protocol import ScalePair, StageMatmul, Staging, Sums
+from cubepy_matmul.components.tile.protocol import TileMatmul
+
+
+@frozen
+class Core:
+    """All that the global level needs to know of the two levels below it.
+
+    Attributes:
+        stage: The stage part.
+        tile: The tile part.
+        dtype: The type that is multiplied.
+        lhs: The left operand's stage.
+        rhs: The right operand's stage.
+    """
+
+    stage: StageMatmul
+    tile: TileMatmul
+    dtype: DType
+    lhs: Staging
+    rhs: Staging
+
+    @staticmethod
+    def of(
+        stage: StageMatmul,
+        tile: TileMatmul,
+        problem: MatmulProblem,
+        buffers: int,
+        device: DeviceProperties,
+    ) -> "Core":
+        """Lays out both stages as the tile needs them."""
+        lhs, rhs = (
+            stage.staging(
+                side,
+                tile,
+                tile.format(side, problem.dtype, operand.layout, device),
+                buffers,
+                device,
+            )
+            for side, operand in zip(Side, (problem.lhs, problem.rhs), strict=True)
+        )
+        core = Core(stage, tile, problem.dtype, lhs, rhs)
+        if problem.scaled and core.scales_sums and SCALE_DEPTH % core.extent.k:
+            raise InvalidConfigError(
+                f"scales change every {SCALE_DEPTH} of K, within a stage that is {core.extent.k} "
+                f"deep; use a PartitionSize whose k makes the depth divide {SCALE_DEPTH}"
+            )
+        return core
+
+    @property
+    def extent(self) -> MatmulSize:
+        """Elements in a stage."""
+        return self.tile.size * self.stage.partition * self.stage.stage
+
+    @property
+    def units(self) -> int:
+        """Units that multiply one stage."""
+        return self.stage.stage.mn * self.tile.accumulator.units
+
+    @property
+    def shared_bytes(self) -> int:
+        """Bytes in all the buffers of both stages."""
+        lhs, rhs = self.lhs.config, self.rhs.config
+        return lhs.total_bytes + -lhs.total_bytes % rhs.alignment + rhs.total_bytes
+
+    @property
+    def scales_sums(self) -> bool:
+        """Whether scales go onto the sums. For a stage of f32, the readers apply them."""
+        return self.lhs.config.dtype.bits < 32
+
+    @cube
+    def begin(self, job: Job, seat: Seat, scales: ScalePair) -> Sums:
+        """A unit's sums for a job, all zero."""
+        return self.stage.begin(self.tile, self.dtype, job, seat, scales)

@@ -1,0 +1,92 @@
+"""The tiles of a stage that one team multiplies."""
+
+from typing import Any
+
+from attrs import frozen
+
+from cubepy import Array, cube, pin_registers, unroll, wgmma_commit, wgmma_fence, wgmma_wait
+from cubepy_matmul.components.operand import Side
+from cubepy_matmul.components.sizes import PartitionSize
+from cubepy_matmul.components.tile.protocol import TileMatmul
+from cubepy_std import StridedStageMemory
+
+
+@frozen
+class Partition:
+    """A team's tiles, in a kernel.
+
+    Attributes:
+        tile: What multiplies them.
+        size: How many there are.
+        first: The row and column of the first, counted in tiles of the stage.
+        pitch: The rows and columns of tiles from one to the next.
+        unit: This unit's number in the team.
+        double_buffered: Whether a fragment of B is loaded a turn before it is used.
+    """
+
+    tile: TileMatmul
+    size: PartitionSize
+    first: tuple[int, int]
+    pitch: tuple[int, int]
+    unit: int
+    double_buffered: bool
+
+    @cube
+    def corner(self, m: int, n: int) -> tuple[int, int]:
+        """The row and column of the stage at which a tile starts."""
+        return (
+            (self.first[0] + m * self.pitch[0]) * self.tile.size.m,
+            (self.first[1] + n * self.pitch[1]) * self.tile.size.n,
+        )
+
+    def offset(self, m: int, n: int, run: int) -> tuple[int, int]:
+        """The rows and columns from a unit's first sum to the start of a run."""
+        down, across = self.tile.accumulator.offset(run)
+        size = self.tile.size
+        return m * self.pitch[0] * size.m + down, n * self.pitch[1] * size.n + across
+
+    @cube
+    def sums_of(self, sums: Array[Any], m: int, n: int) -> Array[Any]:
+        """One tile's part of an array that holds rows of tiles."""
+        length = self.tile.accumulator.length
+        return sums.slice((m * self.size.n + n) * length, length)
+
+    @cube
+    def multiply(
+        self,
+        lhs: StridedStageMemory,
+        rhs: StridedStageMemory,
+        rows: range,
+        sums: Array[Any],
+        fresh: bool,
+    ) -> None:
+        """Starts to add the products of some rows of tiles to `sums`, which holds just those."""
+        turns = [(k, n) for k in range(self.size.k) for n in range(self.size.n)]
+        ahead = int(self.double_buffered)
+        if self.tile.asynchronous:
+            wgmma_fence()
+        right = [self._load(rhs, Side.RHS, n, k) for k, n in turns[:ahead]]
+        left = []
+        for turn, (k, n) in enumerate(turns):
+            if n == 0:
+                left = [self._load(lhs, Side.LHS, m, k) for m in rows]
+            for next_k, next_n in turns[turn + ahead : turn + ahead + 1]:
+                right = [*right, self._load(rhs, Side.RHS, next_n, next_k)]
+            for m in unroll(len(rows)):
+                into = self.sums_of(sums, m, n)
+                self.tile.execute(left[m], right[turn], into, self.unit, fresh and k == 0)
+        if self.tile.asynchronous:
+            wgmma_commit()
+
+    @cube
+    def wait(self, sums: Array[Any], pending: int) -> None:
+        """Returns once all but the last `pending` calls of `multiply` are done."""
+        if self.tile.asynchronous:
+            wgmma_wait(pending)
+            if not pending:
+                pin_registers(sums)
+
+    @cube
+    def _load(self, stage: StridedStageMemory, side: Side, index: int, k: int) -> Any:
+        row = self.first[side.value] + index * self.pitch[side.value]
+        return self.tile.load(stage.tile(row, k), side, self.unit)

@@ -1,0 +1,109 @@
+"""What the stage level promises."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from attrs import frozen
+
+from cubepy import DeviceProperties, DType, Vector, cube
+from cubepy_matmul.components.job import Job
+from cubepy_matmul.components.operand import Format, ScaleView, Side
+from cubepy_matmul.components.seat import Seat
+from cubepy_matmul.components.sizes import PartitionSize, StageSize
+from cubepy_matmul.components.tile.protocol import TileMatmul
+from cubepy_std import StageMemoryConfig, StridedStageMemory, TilingLayout
+
+#: The scales that the sums must apply: the left operand's, then the right one's.
+ScalePair = tuple[ScaleView | None, ScaleView | None]
+
+
+@frozen
+class Staging:
+    """How one operand's `[rows, k]` stage lies in shared memory."""
+
+    config: StageMemoryConfig
+    layout: TilingLayout
+
+    @cube
+    def allocate(self) -> StridedStageMemory:
+        """Takes the shared memory for all its buffers."""
+        return StridedStageMemory.allocate(self.config, self.layout)
+
+
+class Sums(Protocol):
+    """One unit's share of a job's sums, in a kernel.
+
+    For each stage the global level calls `add` and `wait`, frees the stages that are done with,
+    and calls `settle`. After `finish`, a writer reads the sums tile by tile.
+    """
+
+    @property
+    def lag(self) -> int:
+        """The most stages that `wait` may leave in use."""
+        ...
+
+    def add(self, lhs: StridedStageMemory, rhs: StridedStageMemory, k: int) -> None:
+        """Starts to add the product of two stages, which begin at `k`."""
+        ...
+
+    def wait(self, pending: int) -> None:
+        """Returns once all but the last `pending` stages have been read."""
+        ...
+
+    def settle(self, k: int) -> None:
+        """Does what is left of a step once its stage is free."""
+        ...
+
+    def finish(self) -> None:
+        """Completes the sums, after `wait(0)`."""
+        ...
+
+    def tiles(self, side: Side) -> Iterable[int]:
+        """The partition's rows of tiles for the left side, or its columns for the right."""
+        ...
+
+    def runs(self) -> Iterable[int]:
+        """The runs of the tile's accumulator layout."""
+        ...
+
+    def corner(self, m: int, n: int) -> tuple[int, int]:
+        """The row and column of the output at which a tile of the partition starts."""
+        ...
+
+    def read(self, m: int, n: int, run: int) -> Vector[Any]:
+        """A run of a tile's sums."""
+        ...
+
+
+class StageMatmul(Protocol):
+    """How a stage lies in shared memory, and is divided among planes or units."""
+
+    @property
+    def partition(self) -> PartitionSize:
+        """Tiles in a partition."""
+        ...
+
+    @property
+    def stage(self) -> StageSize:
+        """Partitions in a stage."""
+        ...
+
+    def check_available(self, device: DeviceProperties) -> None:
+        """Raises `UnavailableError` if the device cannot run it."""
+        ...
+
+    def check(self, tile: TileMatmul) -> None:
+        """Raises `InvalidConfigError` if it cannot be built of this tile."""
+        ...
+
+    def staging(
+        self, side: Side, tile: TileMatmul, format: Format, buffers: int, device: DeviceProperties
+    ) -> Staging:
+        """Lays out one operand's stage."""
+        ...
+
+    def begin(
+        self, tile: TileMatmul, dtype: DType, job: Job, seat: Seat, scales: ScalePair
+    ) -> Sums:
+        """A unit's sums for a job, all zero."""
+        ...

@@ -1,0 +1,57 @@
+"""What the tile level promises."""
+
+from typing import Any, Protocol
+
+from cubepy import Array, DeviceProperties, DType
+from cubepy_matmul.components.operand import Format, Side
+from cubepy_matmul.components.sizes import TileSize
+from cubepy_matmul.components.tile.accumulator import AccumulatorLayout
+from cubepy_std import MatrixLayout, SwizzleMode
+from cubepy_std.stage import StridedTile
+
+
+class TileMatmul(Protocol):
+    """The multiply instruction: how a team of units adds the product of two tiles to its sums."""
+
+    @property
+    def size(self) -> TileSize:
+        """The elements in a tile."""
+        ...
+
+    @property
+    def accumulator(self) -> AccumulatorLayout:
+        """How many units share a tile, and which sums each holds."""
+        ...
+
+    @property
+    def asynchronous(self) -> bool:
+        """Whether `execute` only queues a `wgmma`, which reads the stage until it is waited for."""
+        ...
+
+    @property
+    def swizzles(self) -> tuple[SwizzleMode, ...]:
+        """The swizzles of the stages that it can read."""
+        ...
+
+    def check_available(self, device: DeviceProperties) -> None:
+        """Raises `UnavailableError` if the device cannot run it."""
+        ...
+
+    def format(
+        self, side: Side, dtype: DType, layout: MatrixLayout, device: DeviceProperties
+    ) -> Format:
+        """How an operand that lies in `layout` must be staged to be multiplied in `dtype`.
+
+        Raises:
+            InvalidConfigError: This tile does not multiply that type.
+            UnavailableError: It does, but not on this device.
+        """
+        ...
+
+    def load(self, tile: StridedTile, side: Side, unit: int) -> Any:
+        """Whatever `execute` needs of one `[rows, k]` tile of a stage."""
+        ...
+
+    def execute(self, lhs: Any, rhs: Any, sums: Array[Any], unit: int, fresh: bool) -> None:
+        """Adds the product to `sums`, or replaces them if `fresh`, a compile-time value."""
+        ...

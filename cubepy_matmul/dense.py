@@ -1,0 +1,169 @@
+"""`matmul` and `linear`."""
+
+from typing import Any
+
+import numpy as np
+from attrs import evolve
+
+from cubepy import Schedule, ShapeError, TensorHandle, routine
+from cubepy_matmul.algorithms.selection import StrategyLike, schedule_product
+from cubepy_matmul.calls.batching import dense_problem
+from cubepy_matmul.calls.dtypes import multiplied_in, require_operand
+from cubepy_matmul.calls.quantized import Quantizable, check_depth, matched, read_operand
+from cubepy_matmul.calls.results import (
+    EpilogueLike,
+    apart_from,
+    as_epilogue,
+    broadcast_epilogue,
+    result_for,
+)
+from cubepy_matmul.components import Operand, Output
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    *,
+    out_dtype: Any = None,
+    strategy: StrategyLike = None,
+    tf32: bool = False,
+    epilogue: EpilogueLike = None,
+) -> Any:
+    """`a @ b`, by NumPy's rules for vectors and broadcast batches.
+
+    Sums are f32, or f64 for f64 and i32 for i8. Operands of different types are promoted.
+
+    Args:
+        a: `[..., M, K]` or `[K]`, with any strides, in f64, f32, f16, bf16, e4m3, e5m2 or i8.
+        b: `[..., K, N]` or `[K]`, likewise.
+        out: Receives the result. It may overlap an input.
+        out_dtype: The result's type. By default the operands', but i32 for i8 and bf16 for FP8.
+        strategy: An `Algorithm`, or a key of `STRATEGIES`. By default one is chosen.
+        tf32: Whether tensor cores may round f32 operands to tf32.
+        epilogue: What to do to each sum before it is stored.
+
+    Returns:
+        `out`, or a new array of the operands' library, on their device. Two NumPy vectors give
+        a NumPy scalar.
+
+    Raises:
+        ShapeError: The shapes do not fit. It is a `ValueError`.
+        DTypeError: A type is not supported. It is a `TypeError`.
+        InvalidConfigError: The strategy cannot compute this product.
+        UnavailableError: It can, but not on this device.
+    """
+    if type(a) in _SEQUENCES or type(b) in _SEQUENCES:
+        a, b = (np.asarray(x) if type(x) in _SEQUENCES else x for x in (a, b))
+    result = matmul_routine(a, b, out, out_dtype, strategy, tf32, epilogue)
+    return result[()] if type(result) is np.ndarray and not result.ndim and out is None else result
+
+
+_SEQUENCES = (list, tuple)
+
+
+def linear(
+    x: Quantizable,
+    w: Quantizable,
+    out: Any = None,
+    *,
+    out_dtype: Any = None,
+    strategy: StrategyLike = None,
+    tf32: bool = False,
+    epilogue: EpilogueLike = None,
+) -> Any:
+    """`x @ w.T`, with the weights as checkpoints store them.
+
+    An operand is an array, or a pair `(values, scales)` of E4M3 values and f32, bf16 or f16
+    scales. The scales' shape tells what they cover: `[ceil(rows / 128), ceil(K / 128)]` blocks of
+    128 x 128, `[rows, ceil(K / 128)]` blocks of 1 x 128, `[rows, 1]` or `[rows]` a row each, and
+    one number everything. A plain `x` is quantized if `w` is a pair; pairs give bf16.
+
+    Args:
+        x: `[..., K]`.
+        w: `[N, K]`.
+        out: Receives the result, `[..., N]`.
+        out_dtype: As for `matmul`.
+        strategy: As for `matmul`.
+        tf32: As for `matmul`.
+        epilogue: As for `matmul`.
+    """
+    return linear_routine(x, w, out, out_dtype, strategy, tf32, epilogue)
+
+
+@routine
+def matmul_routine(
+    schedule: Schedule,
+    a: object,
+    b: object,
+    out: object,
+    out_dtype: object,
+    strategy: StrategyLike,
+    tf32: bool,
+    epilogue: EpilogueLike,
+) -> TensorHandle:
+    left, right = require_operand("a", a), require_operand("b", b)
+    shapes = f"a has shape {left.shape} and b has shape {right.shape}"
+    if not left.ndim or not right.ndim:
+        raise ShapeError(f"{shapes}, but each needs at least one axis")
+    columns = right if right.ndim == 1 else right.swapaxes(-1, -2)
+    if left.shape[-1] != columns.shape[-1]:
+        raise ShapeError(
+            f"{shapes}, but their inner sizes, {left.shape[-1]} and {columns.shape[-1]}, "
+            "must be equal"
+        )
+    try:
+        np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except ValueError:
+        raise ShapeError(f"{shapes}, whose batch axes do not broadcast") from None
+    return _product(
+        schedule, Operand(left), Operand(columns), out, out_dtype, strategy, tf32, epilogue
+    )
+
+
+@routine
+def linear_routine(
+    schedule: Schedule,
+    x: object,
+    w: object,
+    out: object,
+    out_dtype: object,
+    strategy: StrategyLike,
+    tf32: bool,
+    epilogue: EpilogueLike,
+) -> TensorHandle:
+    rows, weights = read_operand("x", x), read_operand("w", w, ndim=2)
+    check_depth("x", rows, "w", weights)
+    rows = matched(schedule, "x", rows, weights)
+    return _product(schedule, rows, weights, out, out_dtype, strategy, tf32, epilogue)
+
+
+def _product(
+    schedule: Schedule,
+    lhs: Operand,
+    rhs: Operand,
+    out: object,
+    out_dtype: object,
+    strategy: StrategyLike,
+    tf32: bool,
+    epilogue: EpilogueLike,
+) -> TensorHandle:
+    """`lhs @ rhs.T`, where an operand of one axis has no axis in the result."""
+    left, right = lhs.values.shape, rhs.values.shape
+    shape = (*np.broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], *right[-2:-1])
+    dtype = multiplied_in(lhs.values.dtype, rhs.values.dtype, tf32)
+    result = result_for(schedule, shape, dtype, out, out_dtype)
+    steps = broadcast_epilogue(as_epilogue(epilogue), shape)
+    axes = (..., *[slice(None) if len(side) > 1 else None for side in (left, right)])
+    with apart_from(schedule, result, [*lhs.tensors, *rhs.tensors, *steps.operands]) as target:
+        output = Output(target, epilogue=steps).rearranged(lambda tensor: tensor[axes])
+        problem = dense_problem(_as_matrix(lhs), _as_matrix(rhs), output, dtype)
+        schedule_product(schedule, problem, strategy)
+    return result
+
+
+def _as_matrix(operand: Operand) -> Operand:
+    if operand.values.ndim > 1:
+        return operand
+    scales = operand.scales and evolve(operand.scales, values=operand.scales.values.reshape(1, -1))
+    return evolve(operand, values=operand.values[None], scales=scales)

@@ -1,0 +1,163 @@
+"""Products in which each expert multiplies its own rows."""
+
+from typing import Any
+
+from attrs import evolve
+
+from cubepy import Schedule, ShapeError, TensorHandle, i32, i64, routine
+from cubepy_matmul.algorithms.selection import StrategyLike, schedule_product
+from cubepy_matmul.calls.batching import check_sides
+from cubepy_matmul.calls.dtypes import multiplied_in, require_array
+from cubepy_matmul.calls.quantized import Quantizable, check_depth, matched, read_operand
+from cubepy_matmul.calls.results import apart_from, result_for
+from cubepy_matmul.components import MatmulProblem, Operand, Output
+from cubepy_matmul.components.problem import Groups
+from cubepy_matmul.moe.tiles import preferred_entries
+
+
+def grouped_linear(
+    x: Quantizable,
+    w: Quantizable,
+    expert_offsets: Any,
+    token_ids: Any = None,
+    out: Any = None,
+    *,
+    out_dtype: Any = None,
+    strategy: StrategyLike = None,
+) -> Any:
+    """`linear` for each expert on its own rows of the output.
+
+    Offsets and ids stay on the device and are never trusted: offsets are clamped so that they
+    rise and stay inside the output, and an id outside `x` reads as a row of zeros. Rows that no
+    expert owns are not written.
+
+    Args:
+        x: `[T, K]`, an array or a pair as for `linear`.
+        w: `[E, N, K]`, likewise. The scales have the leading `E` too.
+        expert_offsets: `[E + 1]`, i32 or i64. Expert `e` owns the output's rows
+            `expert_offsets[e]:expert_offsets[e + 1]`.
+        token_ids: `[R]`, i32 or i64. Row `r` reads `x[token_ids[r]]`, or `x[r]` without them.
+        out: Receives the result, `[R, N]`.
+        out_dtype: As for `matmul`.
+        strategy: As for `matmul`, or a `MoeE4m3Tile`. An `Algorithm` needs a `WorkList`.
+    """
+    return grouped_routine(x, w, expert_offsets, token_ids, out, out_dtype, strategy)
+
+
+def masked_linear(
+    x: Quantizable,
+    w: Quantizable,
+    counts: Any,
+    out: Any = None,
+    *,
+    out_dtype: Any = None,
+    strategy: StrategyLike = None,
+) -> Any:
+    """`linear` for each expert on the first rows of its own matrix.
+
+    The other rows of `x` may hold anything, and those of the output are not written.
+
+    Args:
+        x: `[E, max_m, K]`, an array or a pair as for `linear`.
+        w: `[E, N, K]`, likewise.
+        counts: `[E]`, i32 or i64: each expert's live rows, which are clamped to `0..max_m`.
+        out: Receives the result, `[E, max_m, N]`.
+        out_dtype: As for `matmul`.
+        strategy: As for `grouped_linear`.
+    """
+    return masked_routine(x, w, counts, out, out_dtype, strategy)
+
+
+@routine
+def grouped_routine(
+    schedule: Schedule,
+    x: object,
+    w: object,
+    expert_offsets: object,
+    token_ids: object,
+    out: object,
+    out_dtype: object,
+    strategy: StrategyLike,
+) -> TensorHandle:
+    rows, weights = read_operand("x", x, ndim=2), read_operand("w", w, ndim=3)
+    check_depth("x", rows, "w", weights)
+    experts, n, _ = weights.values.shape
+    offsets = _integers("expert_offsets", expert_offsets, experts + 1, weights)
+    ids = None if token_ids is None else require_array("token_ids", token_ids, (i32, i64))
+    if ids is not None and ids.ndim != 1:
+        raise ShapeError(f"token_ids has shape {ids.shape}, and needs one axis")
+    if ids is not None and ids.size and not rows.values.shape[0]:
+        raise ShapeError(f"token_ids names {ids.size} rows of x, which has none")
+    rows = evolve(matched(schedule, "x", rows, weights), row_ids=ids)
+    shape = ((rows.values if ids is None else ids).shape[0], n)
+    return _into_result(schedule, rows, weights, Groups(offsets), shape, out, out_dtype, strategy)
+
+
+@routine
+def masked_routine(
+    schedule: Schedule,
+    x: object,
+    w: object,
+    counts: object,
+    out: object,
+    out_dtype: object,
+    strategy: StrategyLike,
+) -> TensorHandle:
+    rows, weights = read_operand("x", x, ndim=3), read_operand("w", w, ndim=3)
+    check_depth("x", rows, "w", weights)
+    (experts, n, _), (stacks, most, _) = weights.values.shape, rows.values.shape
+    if stacks != experts:
+        raise ShapeError(f"x has rows for {stacks} experts, but w has {experts} experts")
+    groups = Groups(_integers("counts", counts, experts, weights), padded=True)
+    rows, shape = matched(schedule, "x", rows, weights), (experts, most, n)
+    return _into_result(schedule, rows, weights, groups, shape, out, out_dtype, strategy)
+
+
+def _integers(name: str, argument: object, length: int, weights: Operand) -> TensorHandle:
+    array = require_array(name, argument, (i32, i64))
+    if array.shape != (length,):
+        raise ShapeError(
+            f"{name} has shape {array.shape}, but w of shape {weights.values.shape} "
+            f"needs it to have shape {(length,)}"
+        )
+    return array
+
+
+def _into_result(
+    schedule: Schedule,
+    x: Operand,
+    w: Operand,
+    groups: Groups,
+    shape: tuple[int, ...],
+    out: object,
+    out_dtype: object,
+    strategy: StrategyLike,
+) -> TensorHandle:
+    dtype = multiplied_in(x.values.dtype, w.values.dtype, allow_tf32=False)
+    result = result_for(schedule, shape, dtype, out, out_dtype)
+    inputs = [*x.tensors, *w.tensors, x.row_ids, groups.bounds]
+    with apart_from(schedule, result, inputs, partly=True) as target:
+        schedule_grouped(schedule, x, w, groups, target, strategy)
+    return result
+
+
+def schedule_grouped(
+    schedule: Schedule,
+    x: Operand,
+    w: Operand,
+    groups: Groups,
+    out: TensorHandle,
+    strategy: StrategyLike,
+) -> None:
+    """Adds a grouped product to a routine's schedule."""
+    axes = (0,) if groups.padded else ()
+    problem = MatmulProblem(
+        lhs=evolve(x, axes=axes, grouped=True),
+        rhs=evolve(w, axes=(0,)),
+        out=Output(out, axes),
+        dtype=multiplied_in(x.values.dtype, w.values.dtype, allow_tf32=False),
+        batch_shape=w.values.shape[:1],
+        groups=groups,
+    )
+    check_sides(problem.m, problem.n, problem.k)
+    schedule_product(schedule, problem, strategy, preferred_entries(problem, schedule.device))

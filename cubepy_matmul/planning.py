@@ -1,0 +1,160 @@
+"""Seeing what a call would do, and tuning it."""
+
+import inspect
+from collections.abc import Callable
+from textwrap import indent
+from typing import TYPE_CHECKING, Any
+
+from attrs import frozen
+
+import cubepy
+from cubepy import DeviceProperties, InvalidConfigError, Routine, Schedule, Tuning
+from cubepy_matmul.algorithms.selection import Selection, choose, every_candidate, tuning_key
+from cubepy_matmul.components import Algorithm, MatmulProblem
+from cubepy_matmul.components.batch.launcher import matmul_kernel
+from cubepy_matmul.dense import linear, linear_routine, matmul, matmul_routine
+from cubepy_matmul.moe.experts import experts_routine, fused_experts
+from cubepy_matmul.moe.grouped import grouped_linear, grouped_routine, masked_linear, masked_routine
+
+if TYPE_CHECKING:
+    from cubepy import CompiledKernel
+
+_ROUTINES: dict[Callable[..., Any], Routine] = {
+    matmul: matmul_routine,
+    linear: linear_routine,
+    grouped_linear: grouped_routine,
+    masked_linear: masked_routine,
+    fused_experts: experts_routine,
+}
+
+
+@frozen
+class Plan:
+    """What a call would launch. Printing it explains the choice level by level."""
+
+    schedule: Schedule
+
+    @property
+    def selections(self) -> list[Selection]:
+        """How each of the call's products is computed."""
+        return [note for note in self.schedule.notes if isinstance(note, Selection)]
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """The algorithm of the call's first product."""
+        if not self.selections:
+            raise InvalidConfigError("the result is empty, so no algorithm is chosen")
+        return self.selections[0].algorithm
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The device memory that the call needs beyond its result."""
+        return self.schedule.workspace_bytes
+
+    def compile(self) -> "CompiledKernel":
+        """Compiles the first product's kernel for the plan's GPU target. No GPU is needed."""
+        for launch in self.schedule.launches:
+            if launch.name == matmul_kernel.name:
+                return launch.compile()
+        raise InvalidConfigError("the result is empty, so there is no kernel to compile")
+
+    def explain(self) -> str:
+        """The plan, and why each other candidate was passed over."""
+        return "\n".join([str(self), *map(_others, self.selections)])
+
+    def __str__(self) -> str:
+        device = self.schedule.device
+        products = [
+            f"{each.problem}: {each.name}, chosen by {each.reason}\n"
+            + indent(str(each.algorithm), "  ")
+            for each in self.selections
+        ]
+        launches = [
+            f"  {launch.name}: {launch.cube_count.total} cubes of {launch.cube_dim.total} units"
+            for launch in self.schedule.launches
+        ]
+        head = f"on {device.name} ({device.target}), with {self.workspace_bytes} bytes of workspace"
+        return "\n".join([*products, head, *launches])
+
+
+def _others(selection: Selection) -> str:
+    options = every_candidate(selection.problem, selection.device, selection.preferred)
+    cycles = {candidate.name: candidate.cycles for candidate in options}
+    lines = [f"not chosen for {selection.problem}:"]
+    for name, outcome in selection.alternatives().items():
+        if isinstance(outcome, Algorithm):
+            ours, theirs = cycles.get(selection.name), cycles[name]
+            if outcome == selection.algorithm:
+                continue
+            ratio = (
+                f"; its estimate is {theirs / ours:.2f} of the choice's" if ours and theirs else ""
+            )
+            outcome = f"can run, but {selection.reason} prefers {selection.name}{ratio}"
+        lines.append(f"  {name}: {outcome}")
+    return "\n".join(lines)
+
+
+def _bound(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Routine, dict[str, Any]]:
+    """The routine that some arguments are for, and all its arguments by name."""
+    named = bool(args) and inspect.isfunction(args[0]) and args[0] in _ROUTINES
+    call, args = (args[0], args[1:]) if named else (matmul, args)
+    bound = inspect.signature(call).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return _ROUTINES[call], bound.arguments
+
+
+def plan(*args: Any, target: str | None = None, sm_count: int | None = None, **kwargs: Any) -> Plan:
+    """What a call would do. Nothing is run or written.
+
+    `plan(a, b)` plans `matmul(a, b)`. Name any other call first: `plan(linear, x, w)`.
+
+    Args:
+        args: The call's arguments. `TensorHandle.like(shape, dtype)` may stand in for an array.
+        target: A GPU target such as `"sm_90a"`, which needs no GPU, or the name of a device. By
+            default, the device that the call would run on.
+        sm_count: The SMs of the GPU target, if not those of its typical card.
+        kwargs: The call's keyword arguments.
+    """
+    routine, arguments = _bound(args, kwargs)
+    return Plan(routine.plan(target=target, sm_count=sm_count, **arguments))
+
+
+def tune(*args: Any, progress: bool = True, **kwargs: Any) -> list[Tuning]:
+    """Times the candidates for a call, and stores the fastest for calls of about its size.
+
+    The arguments are those of `plan`, with real arrays. The candidates run on copies, so nothing
+    of the caller's is written. Later calls, in any process, use that choice if it can run them.
+
+    Returns:
+        The timings, for each of the call's products.
+    """
+    routine, arguments = _bound(args, kwargs)
+    if arguments.pop("strategy") is not None:
+        raise InvalidConfigError("tune chooses the strategy itself; leave strategy= out")
+    tunings = []
+    for selection in Plan(routine.plan(strategy=None, **arguments)).selections:
+        key = tuning_key(selection.problem)
+        runners = {
+            name: _runner(routine, list(arguments), key, algorithm)
+            for name, algorithm in _distinct(selection).items()
+        }
+        tunings.append(cubepy.tune(key, runners, *arguments.values(), progress=progress))
+    return tunings
+
+
+def _distinct(selection: Selection) -> dict[str, Algorithm]:
+    """The algorithms that can run, each under its first name."""
+    names: dict[Algorithm, str] = {}
+    for name, outcome in selection.alternatives().items():
+        if isinstance(outcome, Algorithm):
+            names.setdefault(outcome, name)
+    return {name: algorithm for algorithm, name in names.items()}
+
+
+def _runner(
+    routine: Routine, names: list[str], key: str, algorithm: Algorithm
+) -> Callable[..., Any]:
+    def strategy(problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
+        return algorithm if tuning_key(problem) == key else choose(problem, device).algorithm
+
+    return lambda *values: routine(strategy=strategy, **dict(zip(names, values, strict=True)))
