@@ -1,5 +1,6 @@
 """A GPU kernel language for Python, with runtimes for CUDA, the CPU and a GPU emulator."""
 
+from cubepy.devices import client, use
 from cubepy.errors import (
     CubeError,
     DTypeError,
@@ -170,6 +171,24 @@ from cubepy.frontend.wgmma import (
 )
 from cubepy.ir.device import DeviceProperties, gpu_properties
 from cubepy.ir.instructions import Feature
+from cubepy.launch.autotuner import Autotuner, tune
+from cubepy.launch.benchmark import benchmark
+from cubepy.launch.decorator import kernel
+from cubepy.launch.kernel import Kernel
+from cubepy.launch.routine import Routine, routine
+from cubepy.launch.schedule import Launch, Schedule
+from cubepy.runtime.arrays import DLPackArray
+from cubepy.runtime.autotune import Tuning
+from cubepy.runtime.cache import CacheEntry, cache_counters, cache_entries
+from cubepy.runtime.client import ComputeClient, Runtime
+from cubepy.runtime.device_array import DeviceArray
+from cubepy.runtime.grid import CubeCount, CubeDim
+from cubepy.runtime.handle import TensorHandle
+from cubepy.runtime.launcher import ArgSettings, KernelLauncher
+from cubepy.runtime.operands import handle_of
+from cubepy.runtime.switches import cache_directory
+from cubepy.runtime.tensor_map import TensorMapArg
+from cubepy.runtime.tuning import store_choice, tuned_choice, tuning_file
 
 __all__ = [
     "ABSOLUTE_POS",
@@ -197,27 +216,44 @@ __all__ = [
     "UNIT_POS_X",
     "UNIT_POS_Y",
     "UNIT_POS_Z",
+    "ArgSettings",
     "Array",
+    "Autotuner",
     "Barrier",
     "Barriers",
+    "CacheEntry",
     "Comptime",
+    "ComputeClient",
     "ConstantArray",
+    "CubeCount",
+    "CubeDim",
     "CubeError",
+    "DLPackArray",
     "DType",
     "DTypeError",
+    "DeviceArray",
     "DeviceProperties",
     "ExecutionError",
     "Feature",
     "InvalidConfigError",
+    "Kernel",
     "KernelError",
+    "KernelLauncher",
+    "Launch",
     "MatrixIdent",
     "MatrixLayout",
     "MmaDefinition",
     "Pointer",
+    "Routine",
+    "Runtime",
+    "Schedule",
     "ShapeError",
     "SharedMemory",
     "Tensor",
+    "TensorHandle",
     "TensorMap",
+    "TensorMapArg",
+    "Tuning",
     "UnavailableError",
     "Vector",
     "WgmmaDefinition",
@@ -241,12 +277,17 @@ __all__ = [
     "atomic_sub",
     "atomic_swap",
     "atomic_xor",
+    "benchmark",
     "bf16",
     "bool_",
+    "cache_counters",
+    "cache_directory",
+    "cache_entries",
     "cbrt",
     "ceil",
     "ceil_div",
     "clamp",
+    "client",
     "cmma",
     "copy_async",
     "copy_async_commit",
@@ -277,6 +318,7 @@ __all__ = [
     "fmod",
     "gpu_properties",
     "grow_registers",
+    "handle_of",
     "hypot",
     "i8",
     "i16",
@@ -286,6 +328,7 @@ __all__ = [
     "is_comptime",
     "is_inf",
     "is_nan",
+    "kernel",
     "launch_next_kernel",
     "leading_zeros",
     "load_matrix",
@@ -318,6 +361,7 @@ __all__ = [
     "reverse_bits",
     "rint",
     "rolled",
+    "routine",
     "rsqrt",
     "select",
     "shared_address",
@@ -325,6 +369,7 @@ __all__ = [
     "sin",
     "sinh",
     "sqrt",
+    "store_choice",
     "store_matrix",
     "struct",
     "sync_cluster",
@@ -338,11 +383,15 @@ __all__ = [
     "tma_store_wait",
     "trailing_zeros",
     "trunc",
+    "tune",
+    "tuned_choice",
+    "tuning_file",
     "u8",
     "u16",
     "u32",
     "u64",
     "unroll",
+    "use",
     "wait_for_previous_kernel",
     "wgmma_commit",
     "wgmma_descriptor",

@@ -1,0 +1,104 @@
+"""Choosing a device."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from cubepy.errors import InvalidConfigError, UnavailableError
+from cubepy.runtime.client import HOST, ComputeClient, Runtime
+from cubepy.runtime.numpy_arrays import NUMPY
+from cubepy.runtime.operands import Operands
+from cubepy.runtime.switches import default_device
+
+#: The name that the innermost `use` of this thread or task gave.
+chosen: ContextVar[str | None] = ContextVar("cubepy_device", default=None)
+
+_clients: dict[str | None, ComputeClient] = {}
+_opening = threading.RLock()
+
+
+def client(name: str | None = None) -> ComputeClient:
+    """The client of a device, opened on first use.
+
+    Args:
+        name: `"cuda"`, `"cuda:1"`, `"cpu"`, or an emulated GPU such as `"emulator:sm_90a"`, to
+            which `":132"` adds a count of SMs. By default it is that of the innermost `use`, or
+            else `CUBEPY_DEVICE`, or else the first GPU, or else `"cpu"`.
+
+    Raises:
+        InvalidConfigError: That is not a device's name.
+        UnavailableError: This machine lacks the device.
+    """
+    if name is None:
+        name = chosen.get() or default_device()
+    with _opening:
+        if name not in _clients:
+            opened = _best() if name is None else _open(name)
+            _clients[name] = _clients.setdefault(opened.name, opened)
+        return _clients[name]
+
+
+@contextmanager
+def use(name: str) -> Iterator[ComputeClient]:
+    """Run NumPy arrays on a device, inside a `with` block of this thread or task.
+
+    Arrays that live on a GPU run there regardless. `name` is as for `client`.
+    """
+    opened = client(name)
+    token = chosen.set(opened.name)
+    try:
+        yield opened
+    finally:
+        chosen.reset(token)
+
+
+def client_for(operands: Operands) -> ComputeClient:
+    """The client that runs a call. Of the host's arrays, only NumPy's are copied to a GPU."""
+    if operands.memory != HOST:
+        return client(operands.memory)
+    if operands.library is NUMPY:
+        return client()
+    name = chosen.get() or default_device() or HOST
+    return client(HOST if name.startswith("cuda") else name)
+
+
+def _best() -> ComputeClient:
+    try:
+        return client("cuda")
+    except UnavailableError:
+        return client(HOST)
+
+
+def _open(name: str) -> ComputeClient:
+    family, _, selector = str(name).partition(":")
+    runtime: Runtime
+    match family:
+        case "cuda":
+            from cubepy.cuda import CudaRuntime
+
+            runtime = CudaRuntime()
+        case "cpu":
+            from cubepy.cpu import CpuRuntime
+
+            runtime = CpuRuntime()
+        case "emulator":
+            from cubepy.cpu import EmulatorRuntime
+
+            runtime = EmulatorRuntime()
+        case _:
+            raise InvalidConfigError(
+                f"{name!r} is not a device; use 'cuda', 'cuda:1', 'cpu', or an emulated GPU "
+                "such as 'emulator:sm_90a'"
+            )
+    return runtime.client(selector)
+
+
+def _restart() -> None:
+    global _opening
+    _opening = threading.RLock()
+    _clients.clear()
+
+
+os.register_at_fork(after_in_child=_restart)

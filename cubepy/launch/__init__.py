@@ -1,0 +1,1 @@
+"""Joins traced functions to devices: kernels, schedules of launches, and routines."""

@@ -1,0 +1,97 @@
+"""Choosing the fastest of several ways to do one job, and remembering it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from attrs import field, frozen
+
+from cubepy import devices
+from cubepy.errors import InvalidConfigError
+from cubepy.runtime.autotune import REFUSALS, Candidates, Tuning, race
+from cubepy.runtime.libraries import library_of
+from cubepy.runtime.operands import Operands
+from cubepy.runtime.records import map_leaves
+from cubepy.runtime.tuning import store_choice, tuned_choice
+
+
+def tune(key: str, candidates: Candidates, *args: object, progress: bool = True) -> Tuning:
+    """Time `candidate(*args)` for each candidate, and store the fastest one's name under `key`.
+
+    The candidates run on copies of the arrays in `args`, so none of those changes; they must
+    write no other. One that raises `InvalidConfigError` or `UnavailableError` is left out.
+    `tuned_choice(device, key)` gives the name from then on, in later processes too.
+
+    Args:
+        key: What identifies the job, on the device that the arrays run on.
+        candidates: Functions that each do the job, by name.
+        args: Their arguments.
+        progress: Whether to show a progress bar on standard error.
+
+    Raises:
+        UnavailableError: No candidate can run.
+    """
+    operands = _operands(args)
+    client = devices.client_for(operands)
+    stream = operands.library.stream(operands.memory)()
+    tuning = race(key, candidates, args, client, stream, progress)
+    store_choice(client.properties, key, tuning.best)
+    return tuning
+
+
+@frozen
+class Autotuner:
+    """A function that calls the fastest of its candidates, and tunes when it first meets a job.
+
+    Attributes:
+        name: What its results are stored under. Change it to discard them.
+        candidates: Functions that each do the job, by name. See `tune`.
+        key: Takes a call's arguments, and gives what tells one job from another, as text or
+            numbers. By default that is the type, shape, strides and alignment of each array.
+        progress: Whether tuning shows a progress bar.
+    """
+
+    name: str
+    candidates: Candidates = field()
+    key: Callable[..., object] | None = None
+    progress: bool = True
+
+    @candidates.validator
+    def _check_candidates(self, _: object, candidates: Candidates) -> None:
+        if not candidates or not all(isinstance(name, str) for name in candidates):
+            raise InvalidConfigError(
+                f"the candidates of {self.name} must be a mapping from one or more strings to "
+                f"functions, not {candidates!r}"
+            )
+
+    def __call__(self, *args: object) -> Any:
+        """Run the best candidate once on these arguments, and give what it returns."""
+        operands = _operands(args)
+        key = f"{self.name}: {self.key(*args) if self.key else _layouts(operands)}"
+        choice = tuned_choice(devices.client_for(operands).properties, key)
+        if choice is not None and choice in self.candidates:
+            # It may have been tuned on another call of this key, and be unable to serve this one.
+            with suppress(*REFUSALS):
+                return self.candidates[choice](*args)
+        tuning = tune(key, self.candidates, *args, progress=self.progress)
+        return self.candidates[tuning.best](*args)
+
+
+def _operands(args: tuple[object, ...]) -> Operands:
+    operands = Operands()
+
+    def adopt(leaf: object, path: str) -> object:
+        if library_of(type(leaf)):
+            operands.adopt(leaf, path)
+        return leaf
+
+    map_leaves(args, "args", adopt)
+    return operands
+
+
+def _layouts(operands: Operands) -> str:
+    handles = (operand.handle for operand in operands.operands)
+    return "; ".join(
+        f"{each.dtype}{list(each.shape)} by {list(each.strides)} at {each.base_alignment}"
+        for each in handles
+    )

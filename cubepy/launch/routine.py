@@ -1,0 +1,117 @@
+"""`@routine`: host code that runs once for each signature, and whose launches are then replayed."""
+
+import inspect
+from collections.abc import Callable, Hashable
+from functools import update_wrapper
+from typing import Any
+
+from cubepy import devices
+from cubepy.errors import DTypeError, ShapeError
+from cubepy.launch.schedule import Schedule
+from cubepy.runtime.bounded import BoundedCache
+from cubepy.runtime.libraries import library_of
+from cubepy.runtime.operands import Operands
+from cubepy.runtime.program import Program
+from cubepy.runtime.records import map_leaves
+from cubepy.runtime.signature import describe_call
+from cubepy.runtime.tuning import clear_on_change
+
+#: The most signatures that a routine or a kernel keeps prepared launches for.
+MAX_SIGNATURES = 512
+
+_chosen_device = devices.chosen.get
+
+
+class Routine:
+    """A function that schedules kernels. See `routine`."""
+
+    def __init__(self, body: Callable[..., object]) -> None:
+        update_wrapper(self, body)
+        self._body = body
+        self._parameters = inspect.signature(body)
+        # Calls of one signature differ at most in which of their arrays overlap.
+        self._programs: BoundedCache[tuple[Program, ...]] = BoundedCache(MAX_SIGNATURES)
+        self._find = self._programs.get
+        clear_on_change(self._programs)
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        """Run on real arrays, and give what the body returns with arrays in place of handles."""
+        key: list[Hashable] = [_chosen_device()]
+        arrays: list[Any] = []
+        addresses: list[int] = []
+        try:
+            describe_call(args, key, arrays, addresses)
+            if kwargs:
+                key += kwargs
+                describe_call(kwargs.values(), key, arrays, addresses)
+        except DTypeError:
+            self._with_handles(Operands(), args, kwargs)  # which names the array at fault
+            raise
+        signature = tuple(key)
+        for program in self._find(signature) or ():
+            if program.serves(addresses):
+                return program.run(arrays, addresses)
+        program = self._stage(args, kwargs)
+        self._programs.put(signature, (*(self._find(signature) or ()), program))
+        return program.run(arrays, addresses)
+
+    def plan(
+        self,
+        *args: object,
+        target: str | None = None,
+        sm_count: int | None = None,
+        **kwargs: object,
+    ) -> Schedule:
+        """Run the body alone, and give its schedule. Nothing is allocated or launched.
+
+        Args:
+            args: As for a call; any array may be a `TensorHandle.like(shape, dtype)`.
+            target: A GPU target such as `"sm_90a"`, which needs no GPU, or a device's name. By
+                default, the device that a call would run on.
+            sm_count: The SMs of the GPU target, if not those of its typical card.
+            kwargs: As for a call.
+        """
+        operands = Operands()
+        args, kwargs = self._with_handles(operands, args, kwargs)
+        schedule = Schedule.for_target(target or devices.client_for(operands).name, sm_count)
+        self._body(schedule, *args, **kwargs)
+        return schedule
+
+    def _stage(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Program:
+        operands = Operands()
+        args, kwargs = self._with_handles(operands, args, kwargs)
+        client = devices.client_for(operands)
+        schedule = Schedule(client.properties, client)
+        program = schedule.build(client, operands, self._body(schedule, *args, **kwargs))
+        for slot, operand in enumerate(operands.operands):
+            if slot in program.written and operand.overlaps_itself:
+                raise ShapeError(
+                    f"{operand.name}, of shape {operand.layout.shape} and strides "
+                    f"{operand.layout.strides}, overlaps itself and is written; "
+                    "pass an array whose elements each have their own memory"
+                )
+        return program
+
+    def _with_handles(
+        self, operands: Operands, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[tuple[object, ...], dict[str, object]]:
+        def adopt(leaf: object, path: str) -> object:
+            return operands.adopt(leaf, path) if library_of(type(leaf)) else leaf
+
+        names = dict(enumerate(list(self._parameters.parameters)[1:]))
+        positional = tuple(
+            map_leaves(value, names.get(place, f"argument {place}"), adopt)
+            for place, value in enumerate(args)
+        )
+        return positional, {name: map_leaves(value, name, adopt) for name, value in kwargs.items()}
+
+
+def routine(body: Callable[..., object]) -> Routine:
+    """Make a function that chooses and launches kernels cheap to call again.
+
+    The body takes a `Schedule`, then the caller's arguments with a `TensorHandle` in place of each
+    array, also inside tuples and records. It runs once for each device, set of layouts and set of
+    other values, so it must depend on nothing else. A later call allocates the results and the
+    workspace, patches addresses into prepared launches, and checks no global.
+    """
+    return Routine(body)

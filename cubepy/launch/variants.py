@@ -1,0 +1,127 @@
+"""The traces of one function: one for each signature, set of options and device."""
+
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from cubepy.errors import DTypeError, UnavailableError
+from cubepy.frontend.trace import trace
+from cubepy.ir.device import DeviceProperties
+from cubepy.ir.kernel import KernelDefinition, KernelOptions
+from cubepy.ir.values import Memory
+from cubepy.runtime.annotations import resolve
+from cubepy.runtime.bounded import BoundedCache
+from cubepy.runtime.client import ComputeClient, LoadedKernel, parameter_offsets
+from cubepy.runtime.debug import show_ir, show_listings
+from cubepy.runtime.launcher import KernelLauncher, Signature
+
+#: The most traces kept of one function. Sizes are run-time values, so few are ever needed.
+MAX_VARIANTS = 1024
+MAX_PARAMETER_BYTES = 32_764
+
+
+class Variant:
+    """One trace, and its code on each client that has run it.
+
+    Attributes:
+        is_stale: Whether a global or a closure cell that the trace read has changed since.
+    """
+
+    def __init__(self, definition: KernelDefinition, is_stale: Callable[[], bool]) -> None:
+        self.definition = definition
+        self.is_stale = is_stale
+        self._loaded: dict[ComputeClient, LoadedKernel] = {}
+        self._loading = threading.Lock()
+
+    def load(self, client: ComputeClient) -> LoadedKernel:
+        with self._loading:
+            if client not in self._loaded:
+                self._loaded[client] = client.load(self.definition)
+                show_listings(self.definition, self._loaded[client])
+            return self._loaded[client]
+
+
+class Variants:
+    """A `@cube` function as an entry point."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self._parameters = inspect.signature(function)
+        self._variants: BoundedCache[Variant] = BoundedCache(MAX_VARIANTS)
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        plain = inspect.unwrap(self.function)
+        namespace = dict(plain.__globals__)
+        for name, cell in zip(plain.__code__.co_freevars, plain.__closure__ or (), strict=True):
+            with suppress(ValueError):  # the cell is empty
+                namespace[name] = cell.cell_contents
+        found = {}
+        for name, parameter in self._parameters.parameters.items():
+            found[name] = resolve(parameter.annotation, namespace)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                found[name] = tuple.__class_getitem__((found[name], ...))
+        return found
+
+    def register(
+        self, launcher: KernelLauncher, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Add a call's arguments to a launcher, and give what the function receives, by name."""
+        try:
+            bound = self._parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            names = ", ".join(self._parameters.parameters)
+            raise DTypeError(f"{self.function.__name__}({names}): {error}") from None
+        bound.apply_defaults()
+        return {
+            name: launcher.argument(value, self._annotations[name], name)
+            for name, value in bound.arguments.items()
+        }
+
+    def find(
+        self,
+        signature: Signature,
+        options: KernelOptions,
+        device: DeviceProperties,
+        wide: bool,
+        disjoint: bool,
+    ) -> Variant:
+        """The trace for a launch, made now unless a fresh one is at hand.
+
+        With `wide`, positions have 64 bits. With `disjoint`, the compiler may assume that no
+        tensor which is only read overlaps one that is written.
+        """
+        key = signature, options, device, wide, disjoint
+        variant = self._variants.get(key)
+        if variant is not None and not variant.is_stale():
+            return variant
+
+        def bind() -> tuple[tuple[Any, ...], dict[str, Any]]:
+            bound = self._parameters.bind_partial()
+            bound.arguments.update(signature.bind())
+            return bound.args, bound.kwargs
+
+        traced = trace(self.function, bind, options, device, wide)
+        for parameter in traced.definition.parameters:
+            if isinstance(parameter, Memory):
+                parameter.disjoint = disjoint and not parameter.written
+        show_ir(traced.definition)
+        _check_limits(traced.definition, device)
+        return self._variants.put(key, Variant(traced.definition, traced.watched.changed))
+
+
+def _check_limits(definition: KernelDefinition, device: DeviceProperties) -> None:
+    if definition.shared_bytes > device.max_shared_bytes:
+        raise UnavailableError(
+            f"{definition.name} uses {definition.shared_bytes} bytes of shared memory, and "
+            f"{device.target} allows a cube {device.max_shared_bytes}; use smaller or fewer buffers"
+        )
+    size = parameter_offsets(definition)[1]
+    if device.is_gpu and size > MAX_PARAMETER_BYTES:
+        raise UnavailableError(
+            f"the parameters of {definition.name} take {size} bytes, and a GPU allows "
+            f"{MAX_PARAMETER_BYTES}; pass long lists of numbers as an array"
+        )

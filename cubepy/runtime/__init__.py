@@ -1,0 +1,1 @@
+"""What every device shares: clients, arrays, kernel arguments, caches and tuning."""

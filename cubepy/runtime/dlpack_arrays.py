@@ -1,0 +1,70 @@
+"""JAX's arrays, and those of any other library that speaks DLPack."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from attrs import evolve
+
+from cubepy.errors import DTypeError
+from cubepy.frontend.element_types import DType
+from cubepy.runtime import dlpack
+from cubepy.runtime.arrays import ArrayLayout
+from cubepy.runtime.client import ComputeClient
+from cubepy.runtime.device_array import DEVICE_ARRAYS, DeviceArray
+from cubepy.runtime.numpy_arrays import default_stream
+from cubepy.runtime.strides import Sizes
+
+
+class DLPackLibrary:
+    """The arrays of one class, used in place on the default stream.
+
+    A result is a `DeviceArray`, handed to the library's `from_dlpack` if it has one.
+
+    Args:
+        immutable: Whether they are all read-only, for a library whose capsules cannot say so.
+    """
+
+    # DLPack makes our stream wait for the producer's, and has no way back.
+    frees_in_order = False
+
+    def __init__(self, immutable: bool) -> None:
+        self._immutable = immutable
+        self._namespace: Any = None
+
+    def describe(self, array: Any, /) -> tuple[Hashable, int]:
+        try:
+            description, address = dlpack.read_capsule(_export(array))
+        except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise DTypeError(
+                f"this {type(array).__name__} cannot be read in place through DLPack ({cause}); "
+                "pass a concrete array that lies whole on one device"
+            ) from error
+        if self._namespace is None and hasattr(array, "__array_namespace__"):
+            self._namespace = array.__array_namespace__()
+        return (self, description), address  # libraries differ in the results that they get
+
+    def layout(self, signature: tuple[object, dlpack.Description], /) -> ArrayLayout:
+        layout = signature[1].layout()
+        return evolve(layout, writable=False) if self._immutable else layout
+
+    def allocator(
+        self, shape: Sizes, dtype: DType, client: ComputeClient
+    ) -> Callable[[], tuple[Any, int]]:
+        return DEVICE_ARRAYS.allocator(shape, dtype, client)
+
+    def stream(self, memory: str) -> Callable[[], int]:
+        return default_stream
+
+    def finish(self, result: DeviceArray) -> Any:
+        adopt = getattr(self._namespace, "from_dlpack", None)
+        return result if adopt is None else adopt(result)
+
+
+def _export(array: Any) -> object:
+    device_type, _ = array.__dlpack_device__()
+    stream = dlpack.DEFAULT_STREAM if device_type in dlpack.ON_GPU else None
+    try:
+        return array.__dlpack__(stream=stream, max_version=dlpack.VERSION, copy=False)
+    except TypeError:  # the standard's way to tell a producer from before DLPack 1.0
+        return array.__dlpack__(stream=stream)

@@ -1,0 +1,52 @@
+"""Which library an array belongs to."""
+
+import sys
+from functools import cache, lru_cache
+
+import numpy as np
+
+from cubepy.runtime.arrays import ArrayLibrary
+from cubepy.runtime.cupy_arrays import CupyLibrary
+from cubepy.runtime.device_array import DEVICE_ARRAYS, DeviceArray
+from cubepy.runtime.dlpack_arrays import DLPackLibrary
+from cubepy.runtime.numpy_arrays import NUMPY
+from cubepy.runtime.torch_arrays import TorchLibrary
+
+_registered: dict[type, ArrayLibrary] = {np.ndarray: NUMPY, DeviceArray: DEVICE_ARRAYS}
+
+
+def register_library(kind: type, library: ArrayLibrary) -> None:
+    """Let kernels take arrays of a class and its subclasses. Call this before passing any."""
+    _registered[kind] = library
+
+
+@lru_cache(maxsize=1024)
+def library_of(kind: type) -> ArrayLibrary | None:
+    """The library of a class of arrays, or None for any other class."""
+    for base in kind.__mro__:
+        if base in _registered:
+            return _registered[base]
+    return _find(kind)
+
+
+def _find(kind: type) -> ArrayLibrary | None:
+    torch = sys.modules.get("torch")
+    if torch is not None and issubclass(kind, torch.Tensor):
+        return _torch_library()
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and issubclass(kind, cupy.ndarray):
+        return _cupy_library()
+    if hasattr(kind, "__dlpack__"):
+        # JAX's arrays are immutable, which its version of DLPack cannot say.
+        return DLPackLibrary(immutable=kind.__module__.partition(".")[0] in ("jax", "jaxlib"))
+    return None
+
+
+@cache
+def _torch_library() -> ArrayLibrary:
+    return TorchLibrary(sys.modules["torch"])
+
+
+@cache
+def _cupy_library() -> ArrayLibrary:
+    return CupyLibrary(sys.modules["cupy"])

@@ -1,0 +1,169 @@
+"""A whole call, ready to repeat: allocate, launch, and hand the results back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+from cubepy.errors import InvalidConfigError, ShapeError
+from cubepy.frontend.element_types import u8
+from cubepy.runtime.client import HOST, ComputeClient
+from cubepy.runtime.handle import Storage, TensorHandle
+from cubepy.runtime.operands import Operands
+from cubepy.runtime.parameters import accesses
+from cubepy.runtime.records import parts_of, with_parts
+from cubepy.runtime.replay import Place, Replay, Step
+from cubepy.runtime.staging import DeviceCopies, Launches, NativeCopies
+from cubepy.runtime.streams import Streams
+from cubepy.runtime.switches import default_device
+
+WORKSPACE_ALIGNMENT = 256
+
+Allocate = Callable[[], tuple[Any, int]]
+
+
+class Program:
+    """The launches of one call, for any arrays with the same signature.
+
+    A call's arrays have slots: first the caller's, then the results, then the workspace.
+
+    Args:
+        client: The device.
+        operands: The arrays of the first call. None of them is kept.
+        steps: The launches.
+        results: The arrays to allocate for the caller.
+        scratch: Where each scratch array starts in the workspace.
+        workspace_bytes: The workspace's size.
+        returned: What to return, with handles for arrays.
+
+    Attributes:
+        written: The slots that some kernel may write.
+
+    Raises:
+        ShapeError: A kernel writes an array that is read-only.
+    """
+
+    def __init__(
+        self,
+        client: ComputeClient,
+        operands: Operands,
+        steps: Sequence[Step],
+        results: Sequence[TensorHandle],
+        scratch: Mapping[Storage, int],
+        workspace_bytes: int,
+        returned: object,
+    ) -> None:
+        library, memory, given = operands.library, operands.memory, operands.operands
+        handles = [*(operand.handle for operand in given), *results]
+        places = {handle.storage: Place(slot) for slot, handle in enumerate(handles)}
+        places |= {storage: Place(len(handles), start) for storage, start in scratch.items()}
+        used, self.written = _slots_in_use(steps, places)
+        for slot, operand in enumerate(given):
+            if slot in self.written and not operand.layout.writable:
+                raise ShapeError(
+                    f"{operand.name}, of shape {operand.layout.shape}, is read-only and a kernel "
+                    "writes it; pass a writable array"
+                )
+
+        self._on_host, self._default_device = memory == HOST, default_device()
+        self._answers = [
+            (slot, places[other].slot, low, high, overlapped)
+            for slot, handle in enumerate(handles)
+            for other, low, high, overlapped in dict.fromkeys(handle.storage.answers)
+        ]
+        self._pick = _picker(returned, handles, len(given), library.finish)
+        self._allocators = [library.allocator(each.shape, each.dtype, client) for each in results]
+        visits_gpu = memory == HOST and client.memory != HOST
+        if scratch:
+            size = workspace_bytes + WORKSPACE_ALIGNMENT
+            self._allocators.append(
+                _from_client(client, size)
+                if visits_gpu
+                else _aligned(library.allocator((size,), u8, client))
+            )
+
+        streams = Streams(client, library, [operand.library for operand in given])
+        self._launches: Launches = Replay(client, steps, places, streams).run
+        if visits_gpu:
+            mirrored = {slot: handle for slot, handle in enumerate(handles) if slot in used}
+            written = self.written & mirrored.keys()
+            self._launches = DeviceCopies(self._launches, client, mirrored, len(given), written)
+        if copied := [slot for slot, operand in enumerate(given) if operand.copied]:
+            self._launches = NativeCopies(self._launches, copied, self.written)
+
+    def serves(self, addresses: list[int]) -> bool:
+        """Whether what a signature leaves out is as it was: the default device, and overlaps."""
+        if self._on_host and default_device() != self._default_device:
+            return False
+        for first, second, low, high, overlapped in self._answers:
+            if (low < addresses[second] - addresses[first] < high) is not overlapped:
+                return False
+        return True
+
+    def run(self, arrays: list[Any], addresses: list[int]) -> Any:
+        """Run on the caller's arrays. Both lists are extended."""
+        for allocate in self._allocators:
+            array, address = allocate()
+            arrays.append(array)
+            addresses.append(address)
+        self._launches(arrays, addresses)
+        return self._pick(arrays)
+
+
+def _slots_in_use(
+    steps: Sequence[Step], places: Mapping[Storage, Place]
+) -> tuple[set[int], set[int]]:
+    """The slots that kernels are given, and those of them that they may write."""
+    used, written = set(), set()
+    for step in steps:
+        sources, targets = accesses(step.definition, step.values)
+        for handle in sources + targets:
+            if handle.storage not in places:
+                raise InvalidConfigError(
+                    f"{step.definition.name} was given a {handle} with no memory in this call; "
+                    "pass the array as an argument, or use schedule.scratch or schedule.result"
+                )
+            used.add(places[handle.storage].slot)
+        written.update(places[handle.storage].slot for handle in targets)
+    return used, written
+
+
+def _aligned(allocate: Allocate) -> Allocate:
+    def allocate_aligned() -> tuple[Any, int]:
+        array, address = allocate()
+        return array, address + -address % WORKSPACE_ALIGNMENT
+
+    return allocate_aligned
+
+
+def _from_client(client: ComputeClient, size: int) -> Allocate:
+    def allocate() -> tuple[Any, int]:
+        buffer = client.allocate(size)
+        return buffer, buffer.address
+
+    return allocate
+
+
+def _picker(
+    returned: object,
+    handles: list[TensorHandle],
+    inputs: int,
+    finish: Callable[[Any], Any] | None,
+) -> Callable[[list[Any]], Any]:
+    """A function from a call's arrays to what the call returns."""
+    if isinstance(returned, TensorHandle):
+        if returned not in handles:
+            raise InvalidConfigError(
+                f"a routine returned {returned}, a view or a scratch array; "
+                "return an argument or a schedule.result, whole"
+            )
+        slot = handles.index(returned)
+        if finish is None or slot < inputs:
+            return itemgetter(slot)
+        return lambda arrays: finish(arrays[slot])
+    parts = parts_of(returned)
+    if parts is None:
+        return lambda arrays: returned
+    pickers = {key: _picker(part, handles, inputs, finish) for key, part in parts.items()}
+    if type(returned) is tuple:
+        return lambda arrays: tuple([pick(arrays) for pick in pickers.values()])
+    return lambda arrays: with_parts(returned, {key: pick(arrays) for key, pick in pickers.items()})

@@ -1,0 +1,61 @@
+"""torch's tensors, on the CPU and on CUDA. torch is loaded already by whoever passes one."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from cubepy.errors import DTypeError
+from cubepy.frontend.element_types import DType
+from cubepy.runtime.arrays import ArrayLayout
+from cubepy.runtime.client import HOST, ComputeClient
+from cubepy.runtime.numpy_arrays import default_stream
+from cubepy.runtime.strides import Sizes, row_major
+
+
+class TorchLibrary:
+    finish = None
+    frees_in_order = True
+
+    def __init__(self, torch: ModuleType) -> None:
+        self._torch = torch
+
+    def describe(self, tensor: Any, /) -> tuple[Hashable, int]:
+        try:
+            signature = tensor.dtype, tensor.shape, tensor.stride(), tensor.device, tensor.is_neg()
+            return signature, tensor.data_ptr()
+        except RuntimeError as error:
+            raise DTypeError(
+                f"a tensor of layout {tensor.layout} with no strided memory of its own cannot be "
+                f"read; pass a plain dense tensor ({error})"
+            ) from None
+
+    def layout(self, signature: tuple[Any, Sizes, Sizes, Any, bool], /) -> ArrayLayout:
+        dtype, shape, strides, device, negated = signature
+        if device.type not in (HOST, "cuda"):
+            raise DTypeError(f"a tensor on {device} cannot be read; move it to cpu or cuda")
+        if negated:
+            raise DTypeError("a lazily negated tensor cannot be read; call its resolve_neg()")
+        # torch names its types as NumPy and ml_dtypes do.
+        element = DType.of(str(dtype).removeprefix("torch."))
+        memory = HOST if device.type == HOST else str(device)
+        return ArrayLayout(memory, element, tuple(shape), strides)
+
+    def allocator(
+        self, shape: Sizes, dtype: DType, client: ComputeClient
+    ) -> Callable[[], tuple[Any, int]]:
+        # torch's allocator reuses memory in stream order, and keeps what a CUDA graph captured.
+        empty, strides = self._torch.empty_strided, row_major(shape)
+        element, device = getattr(self._torch, dtype.numpy.name), self._torch.device(client.memory)
+
+        def allocate() -> tuple[Any, int]:
+            tensor = empty(shape, strides, dtype=element, device=device)
+            return tensor, tensor.data_ptr()
+
+        return allocate
+
+    def stream(self, memory: str) -> Callable[[], int]:
+        if memory == HOST:
+            return default_stream
+        # What torch's own generated code calls; `current_stream()` builds a Python object.
+        return partial(self._torch._C._cuda_getCurrentRawStream, self._torch.device(memory).index)
