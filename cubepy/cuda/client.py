@@ -1,0 +1,114 @@
+"""The runtime and the client of NVIDIA GPUs."""
+
+from collections.abc import Callable
+
+from cubepy.cuda import events
+from cubepy.cuda.compiled import compile_kernel
+from cubepy.cuda.context import Context
+from cubepy.cuda.driver import LEGACY_STREAM, start_driver
+from cubepy.cuda.kernels import CudaKernel, Modules
+from cubepy.cuda.memory import CudaBuffer
+from cubepy.cuda.properties import read_properties
+from cubepy.cuda.tensor_maps import encode_tensor_map
+from cubepy.errors import ExecutionError, InvalidConfigError, UnavailableError
+from cubepy.ir.device import DeviceProperties
+from cubepy.ir.kernel import KernelDefinition
+from cubepy.runtime.client import ComputeClient, TensorMapLayout
+
+
+class CudaClient(ComputeClient):
+    """One GPU. Every call leaves its thread's current context as it found it."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._properties = read_properties(context)
+        self._modules = Modules(context)
+        self._pooled = bool(context.attribute("MEMORY_POOLS_SUPPORTED"))
+
+    def __repr__(self) -> str:
+        return f"<client {self.name}: {self.properties.name}>"
+
+    @property
+    def name(self) -> str:
+        return self._context.name
+
+    @property
+    def properties(self) -> DeviceProperties:
+        return self._properties
+
+    @property
+    def memory(self) -> str:
+        return self._context.name
+
+    def load(self, definition: KernelDefinition) -> CudaKernel:
+        return self._modules.load(compile_kernel(definition, self.properties))
+
+    def encode_tensor_map(self, layout: TensorMapLayout, address: int) -> bytes:
+        return encode_tensor_map(self._context, layout, address)
+
+    def allocate(self, size: int) -> CudaBuffer:
+        return CudaBuffer(self._context, size, self._pooled)
+
+    def write(self, target: int, source: int, size: int, stream: int) -> None:
+        copy = self._context.driver.api.cuMemcpyHtoDAsync
+        self._copy(copy, target, source, size, stream, f"copying {size:,} bytes from the host")
+
+    def read(self, target: int, source: int, size: int, stream: int) -> None:
+        copy = self._context.driver.api.cuMemcpyDtoHAsync
+        self._copy(copy, target, source, size, stream, f"copying {size:,} bytes to the host")
+
+    def synchronize(self) -> None:
+        with self._context.entered() as api:
+            self._context.check(api.cuCtxSynchronize(), "waiting for the GPU")
+
+    def wait(self, stream: int) -> None:
+        doing = "waiting for a stream"
+        with self._context.waiting_on(stream, doing) as api:
+            self._context.check(api.cuStreamSynchronize(stream or LEGACY_STREAM), doing)
+
+    def order_streams(self, first: int, then: int) -> None:
+        events.order_streams(self._context, first, then)
+
+    def measure(self, function: Callable[[], object], calls: int, stream: int) -> float:
+        return events.measure(self._context, function, calls, stream)
+
+    def _copy(
+        self,
+        copy: Callable[[int, int, int, int], tuple[int]],
+        target: int,
+        source: int,
+        size: int,
+        stream: int,
+        doing: str,
+    ) -> None:
+        stream = stream or LEGACY_STREAM
+        with self._context.waiting_on(stream, doing) as api:
+            self._context.check(copy(target, source, size, stream), doing)
+            # In either direction the call may return first, if the host's memory is pinned.
+            self._context.check(api.cuStreamSynchronize(stream), doing)
+
+
+class CudaRuntime:
+    """NVIDIA GPUs. The driver starts when the first client is opened."""
+
+    def client(self, selector: str) -> CudaClient:
+        """Open the GPU that `selector` numbers, as torch numbers them; `""` is the first.
+
+        Raises:
+            InvalidConfigError: `selector` is not a number.
+            UnavailableError: The driver, cuda-python or that GPU is missing, or the GPU is too old.
+        """
+        if selector and not selector.isdecimal():
+            raise InvalidConfigError(
+                f"{'cuda:' + selector!r} names no GPU; use 'cuda', or a number as in 'cuda:1'"
+            )
+        ordinal = int(selector or 0)
+        driver = start_driver()
+        try:
+            count = driver.check(driver.api.cuDeviceGetCount(), "counting GPUs")
+            if ordinal >= count:
+                names = ", ".join(f"cuda:{each}" for each in range(count)) or "none"
+                raise UnavailableError(f"there is no cuda:{ordinal}; the GPUs here are {names}")
+            return CudaClient(Context(driver, ordinal))
+        except ExecutionError as error:
+            raise UnavailableError(str(error)) from error
