@@ -1,5 +1,6 @@
 """A GPU kernel language for Python, with runtimes for CUDA, the CPU and a GPU emulator."""
 
+from cubepy.cpu import LineTraffic, MemoryProfile, ignore_races, profile_memory
 from cubepy.devices import client, use
 from cubepy.errors import (
     CubeError,
@@ -240,8 +241,10 @@ __all__ = [
     "KernelError",
     "KernelLauncher",
     "Launch",
+    "LineTraffic",
     "MatrixIdent",
     "MatrixLayout",
+    "MemoryProfile",
     "MmaDefinition",
     "Pointer",
     "Routine",
@@ -324,6 +327,7 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "ignore_races",
     "inline_ptx",
     "is_comptime",
     "is_inf",
@@ -357,6 +361,7 @@ __all__ = [
     "plane_shuffle_xor",
     "plane_sum",
     "power",
+    "profile_memory",
     "reinterpret",
     "reverse_bits",
     "rint",

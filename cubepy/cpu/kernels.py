@@ -14,8 +14,7 @@ from cubepy.cpu.settings import active_profile, checking_races
 from cubepy.cpu.stack import stack_bytes
 from cubepy.cpu.traffic import add_traffic
 from cubepy.ir.device import DeviceProperties
-from cubepy.ir.instructions import LaunchNextKernel
-from cubepy.ir.kernel import KernelDefinition, number_sites, walk
+from cubepy.ir.kernel import KernelDefinition, number_sites
 from cubepy.ir.values import Space
 from cubepy.runtime.client import parameter_offsets
 
@@ -58,8 +57,8 @@ class HostKernel:
             cluster=options.cluster,
             cubes_per_sm=options.cubes_per_sm,
             threads=core_count(),
+            architecture=device.architecture,
             fibers=ctypes.c_bool.in_dll(library, "cubepy_fibers").value,
-            releases_next=any(isinstance(op, LaunchNextKernel) for op in walk(definition.body)),
         )
 
     def prepare(self, cube_count: tuple[int, int, int], overlap: bool) -> "HostLaunch":

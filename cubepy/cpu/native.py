@@ -46,9 +46,9 @@ class LaunchSpec(ctypes.Structure):
         ("cluster", c_int),
         ("cubes_per_sm", c_int),
         ("threads", c_int),
+        ("architecture", c_int),
         ("fibers", c_bool),
         ("overlap", c_bool),
-        ("releases_next", c_bool),
         ("check_races", c_bool),
         ("profile", c_bool),
     )
@@ -97,7 +97,13 @@ def _load_part(name: str) -> ctypes.CDLL:
             source = "".join(f'#include "{name}/{file.name}"\n' for file in files)
             included = sorted({*files, *LIBRARY.glob("*.h"), *LIBRARY.glob("*/*.h")})
             text = "".join(file.read_text() for file in included)
-            flags = ("-O2", "-pthread", "-ffp-contract=fast", "-fno-semantic-interposition")
+            flags = (
+                "-O2",
+                "-ftree-vectorize",
+                "-pthread",
+                "-ffp-contract=fast",
+                "-fno-semantic-interposition",
+            )
             binary = compile_library(f"the {name} library", source, text, flags)
             _parts[name] = load_library(binary, ctypes.RTLD_GLOBAL)
         return _parts[name]

@@ -28,8 +28,8 @@ struct LaunchSpec {
   i64 stack_bytes;
   int block_count, shared_bytes;
   int cube_dim[3], cube_count[3];
-  int cluster, cubes_per_sm, threads;
-  bool fibers, overlap, releases_next, check_races, profile;
+  int cluster, cubes_per_sm, threads, architecture;
+  bool fibers, overlap, check_races, profile;
 };
 
 // A launch pauses a few times a second, so that Python can handle signals and show what is printed.

@@ -1,0 +1,184 @@
+#include "access.h"
+
+#include <algorithm>
+
+namespace cubepy {
+namespace {
+
+constexpr int WIDEST_ALIGNMENT = 16;
+
+// The block that holds an offset, or -1.
+int find_block(const Gpu& gpu, int offset) {
+  for (int i = 0; i < gpu.spec().block_count; ++i) {
+    const SharedBlock& block = gpu.spec().blocks[i];
+    if (block.offset <= offset && offset < block.offset + block.bytes) return i;
+  }
+  return -1;
+}
+
+// Indexed by `Use`.
+constexpr struct {
+  const char *verb, *noun, *remedy;
+} WORDS[] = {
+    {"reads", "read", "put a barrier between them, such as sync_cube()"},
+    {"writes", "write", "put a barrier between them, such as sync_cube()"},
+    {"atomically updates", "atomic update", "put a barrier between them, such as sync_cube()"},
+    {"reads, by load_matrix,", "load_matrix", "put a barrier between them, such as sync_cube()"},
+    {"starts a copy_async into", "copy_async",
+     "that copy may not have landed: its unit must wait for it, and other units need a barrier "
+     "after that wait"},
+    {"initialises a barrier at", "barrier's initialisation", "put a barrier between them"},
+    {"starts a TMA load into", "TMA load",
+     "that load may not have landed: wait on its barrier first, with that phase's parity"},
+    {"starts a TMA store from", "TMA store",
+     "that store may still be reading: its unit must commit it and call tma_store_wait, and other "
+     "units need a barrier after that wait"},
+    {"starts a wgmma that reads", "wgmma",
+     "that wgmma may still be reading: release the buffer only after a wgmma_wait that covers it"},
+};
+
+[[noreturn, gnu::cold]] void report(const Step& step, Use use, int rank, const Hazard& hazard) {
+  std::string access = format("%s %s", WORDS[int(use)].verb, describe_offset(step.gpu, hazard.offset).c_str());
+  if (rank != step.rank()) access += " in " + step.gpu.first_unit(rank).cube_name();
+  if (hazard.kind == Hazard::unwritten) {
+    fault(step.fiber, step.site, "%s before anything has written it; if another unit writes it, a "
+          "barrier is missing", access.c_str());
+  }
+  const auto& earlier = WORDS[int(hazard.earlier.use)];
+  const std::string other = who_and_where(step.gpu, hazard.earlier);
+  if (hazard.kind == Hazard::live_barrier) {
+    fault(step.fiber, step.site, "%s, which holds the barrier initialised by %s; invalidate that "
+          "barrier first", access.c_str(), other.c_str());
+  }
+  if (hazard.kind == Hazard::unfenced) {
+    fault(step.fiber, step.site, "%s, in a race with the %s by %s; call fence_async_proxy() "
+          "between them, since a barrier alone does not order TMA or wgmma after a plain access",
+          access.c_str(), earlier.noun, other.c_str());
+  }
+  fault(step.fiber, step.site, "%s, in a race with the %s by %s; %s", access.c_str(), earlier.noun,
+        other.c_str(), earlier.remedy);
+}
+
+// A fast kernel copies only the rows that exist, and computes on the stale rest without storing
+// it. So a block that asynchronous copies fill may be read where nothing has written it.
+bool may_be_stale(const Step& step, Use use, int rank, int offset) {
+  const int block = find_block(step.gpu, offset);
+  const CubeState& cube = step.gpu.cube(rank);
+  const bool operand = use == Use::load_matrix || use == Use::wgmma;
+  return block >= 0 && (cube.gathered[block] || (operand && cube.boxed[block]));
+}
+
+void note_atomic(const Step& step) {
+  if (step.state.fenced_since_atomic) {
+    step.gpu.atomics().release(step.state.knowledge);
+    step.gpu.atomics().seal();
+  }
+  step.state.fenced_since_atomic = false;
+  step.state.atomic_since_fence = true;
+}
+
+void check_overlap(const Step& step, Access access) {
+  CubeState& cube = step.cube();
+  if (cube.waited_for_previous || !step.gpu.spec().check_races) return;
+  if (access != Access::read) {
+    fault(step.fiber, step.site, "writes global memory in a launch with overlap=True, so the "
+          "kernel before may still be using it; call wait_for_previous_kernel() first");
+  }
+  if (!cube.early_read) cube.early_read = step.touch(Use::load);
+}
+
+}  // namespace
+
+std::string describe_offset(const Gpu& gpu, int offset) {
+  const int index = find_block(gpu, offset);
+  if (index < 0 || !*gpu.spec().blocks[index].name) return format("byte %d of shared memory", offset);
+  const SharedBlock& block = gpu.spec().blocks[index];
+  return format("byte %d of `%s` (byte %d of shared memory)", offset - block.offset, block.name, offset);
+}
+
+int shared_offset(const Step& step, const void* address, int bytes, int alignment, const char* what) {
+  const i64 offset = static_cast<const u8*>(address) - step.fiber.shared;
+  if (offset < 0 || offset + bytes > step.gpu.spec().shared_bytes) {
+    fault(step.fiber, step.site, "is out of bounds: %s takes bytes %lld to %lld of shared memory, "
+          "which has %d", what, offset, offset + bytes - 1, step.gpu.spec().shared_bytes);
+  }
+  if (offset & (alignment - 1)) {
+    fault(step.fiber, step.site, "is misaligned: %s needs a multiple of %d bytes, and starts at %s",
+          what, alignment, describe_offset(step.gpu, offset).c_str());
+  }
+  return offset;
+}
+
+void check_global(const Step& step, Access access, const void* address, int bytes, int alignment,
+                  const char* what) {
+  const u64 number = reinterpret_cast<u64>(address);
+  if (const int past = number & (alignment - 1)) {
+    fault(step.fiber, step.site, "is misaligned: %s needs a multiple of %d bytes, and its global "
+          "address %p is %d past one", what, alignment, address, past);
+  }
+  if (step.gpu.spec().overlap) check_overlap(step, access);
+  if (step.gpu.spec().profile && bytes) {
+    step.gpu.traffic().record(step.fiber, step.site, Space::global, number, bytes);
+  }
+}
+
+void touch_shared(const Step& step, const Touch& touch, int rank, int offset, int bytes) {
+  Gpu& gpu = step.gpu;
+  const bool by_lane = !is_async_proxy(touch.use) && touch.use != Use::barrier;
+  if (gpu.spec().profile && by_lane) gpu.traffic().record(step.fiber, step.site, Space::shared, offset, bytes);
+  if (!gpu.spec().check_races) return;
+
+  if (touch.use == Use::copy_async || touch.use == Use::tma_load) {
+    auto& filled = touch.use == Use::copy_async ? gpu.cube(rank).gathered : gpu.cube(rank).boxed;
+    if (const int block = find_block(gpu, offset); block >= 0) filled[block] = true;
+  }
+  const Knowledge& knowledge = step.state.knowledge;
+  auto hazard = gpu.shadow(rank).touch(touch, offset, bytes, knowledge, false);
+  if (hazard && hazard->kind == Hazard::unwritten && may_be_stale(step, touch.use, rank, offset)) {
+    hazard = gpu.shadow(rank).touch(touch, offset, bytes, knowledge, true);
+  }
+  if (hazard) report(step, touch.use, rank, *hazard);
+}
+
+void out_of_bounds(Unit* unit, Site site, const char* memory, int axis, i64 index, i64 extent,
+                   i64 width) {
+  const std::string indices = width == 1 ? format("index %lld", index)
+                                         : format("indices %lld to %lld", index, index + width - 1);
+  const std::string array = *memory ? format("`%s`", memory) : "an array";
+  fault(Fiber::of(unit), site, "is out of bounds: %s on axis %d of %s, whose size there is %lld",
+        indices.c_str(), axis, array.c_str(), extent);
+}
+
+void access_global(Unit* unit, Site site, Access access, const void* address, int bytes) {
+  const Step step(unit, site);
+  check_global(step, access, address, bytes, std::min(bytes, WIDEST_ALIGNMENT), "the access");
+  if (access == Access::atomic) note_atomic(step);
+}
+
+void access_shared(Unit* unit, Site site, Access access, const void* address, int bytes) {
+  const Step step(unit, site);
+  const int offset = shared_offset(step, address, bytes, std::min(bytes, WIDEST_ALIGNMENT), "the access");
+  const Use use = access == Access::read ? Use::load : access == Access::write ? Use::store : Use::atomic;
+  touch_shared(step, step.touch(use), step.rank(), offset, bytes);
+  if (access == Access::atomic) note_atomic(step);
+}
+
+u32 shared_address(Unit* unit, const void* address) {
+  const u32 offset = static_cast<const u8*>(address) - unit->shared;
+  return (SHARED_BASE + offset) | unit->cube_pos_cluster << 24;
+}
+
+void fence_async_proxy(Unit* unit, Site site) {
+  Knowledge& knowledge = Step(unit, site).state.knowledge;
+  knowledge.proxied = knowledge.seen;
+  knowledge.tick();
+}
+
+void wait_for_previous_kernel(Unit* unit, Site site) {
+  Step(unit, site).cube().waited_for_previous = true;
+}
+
+// Overlap is never promised, and here each launch ends before the next begins.
+void launch_next_kernel(Unit*, Site) {}
+
+}  // namespace cubepy

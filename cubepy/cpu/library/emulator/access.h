@@ -1,0 +1,20 @@
+// The checks on each access to memory.
+#pragma once
+
+#include "gpu.h"
+
+namespace cubepy {
+
+// The offset of an access in the unit's shared memory, once it is seen to be aligned and inside.
+int shared_offset(const Step& step, const void* address, int bytes, int alignment, const char* what);
+
+void check_global(const Step& step, Access access, const void* address, int bytes, int alignment,
+                  const char* what);
+
+// Reports any race of this access to the shared memory of the cluster's cube `rank`.
+void touch_shared(const Step& step, const Touch& touch, int rank, int offset, int bytes);
+
+// "byte 64 of `stage` (shared offset 1088)"
+std::string describe_offset(const Gpu& gpu, int offset);
+
+}  // namespace cubepy
