@@ -171,7 +171,7 @@ from cubepy.frontend.wgmma import (
     wgmma_wait,
 )
 from cubepy.ir.device import DeviceProperties, gpu_properties
-from cubepy.ir.instructions import Feature
+from cubepy.ir.instructions import Feature, MmaShape
 from cubepy.launch.autotuner import Autotuner, tune
 from cubepy.launch.benchmark import benchmark
 from cubepy.launch.decorator import kernel
@@ -246,6 +246,7 @@ __all__ = [
     "MatrixLayout",
     "MemoryProfile",
     "MmaDefinition",
+    "MmaShape",
     "Pointer",
     "Routine",
     "Runtime",

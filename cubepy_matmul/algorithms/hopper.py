@@ -24,7 +24,8 @@ from cubepy_matmul.components import (
 #: Rows of tiles that are in flight together, so that they share their columns of B in L2.
 _BAND = 16
 _MOST_STAGES = 12
-_BARRIER_BYTES = 256
+#: Room for the barriers, and for aligning what follows them.
+_BARRIER_BYTES = 2048
 
 _WIDE = (
     Shape(128, 256, down=2, cluster=2),

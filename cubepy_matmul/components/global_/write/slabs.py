@@ -87,7 +87,8 @@ class Slabs:
 
     @property
     def shared_bytes(self) -> int:
-        return self.planes * self.buffers * SLAB_ROWS * self.cols * self.dtype.itemsize
+        size = SLAB_ROWS * self.cols * self.dtype.itemsize
+        return self.planes * self.buffers * size + self.alignment
 
     @cube
     def write(
