@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from attrs import evolve
-from cubepy.frontend.bits import reinterpret
-from cubepy.frontend.cube import cube
 
 from cubepy.errors import KernelError
 from cubepy.frontend.arithmetic import binary
+from cubepy.frontend.bits import reinterpret
 from cubepy.frontend.builder import current
+from cubepy.frontend.cube import cube
 from cubepy.frontend.element_types import DType, bf16, f16, f32, f64, i32, i64, u16, u32, u64
 from cubepy.frontend.pointer import Pointer, require_pointer
 from cubepy.frontend.scalar import lower, wrap

@@ -199,7 +199,6 @@ def _locator(first: Pointer, stride: int, layout: MatrixLayout) -> Locator:
         first = evolve(first, alignment=math.gcd(first.alignment, known * first.dtype.itemsize))
 
     def at(row: int, col: int) -> Pointer:
-        line, within = layout.in_memory_order(row, col)
-        return first.offset(line * stride + within)
+        return first.in_rows(*layout.in_memory_order(row, col), stride)
 
     return at

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from cubepy.frontend.bits import reinterpret
-
 from cubepy.errors import KernelError
 from cubepy.frontend.arguments import comptime_int
+from cubepy.frontend.bits import reinterpret
 from cubepy.frontend.builder import current
 from cubepy.frontend.element_types import DType, u32
 from cubepy.frontend.pointer import Pointer, require_pointer

@@ -7,11 +7,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from cubepy.frontend.bits import reinterpret
-
 from cubepy.errors import KernelError
 from cubepy.frontend.arguments import int_operand
 from cubepy.frontend.arithmetic import binary, choose
+from cubepy.frontend.bits import reinterpret
 from cubepy.frontend.builder import current
 from cubepy.frontend.element_types import bool_, f32, u8, u16, u32
 from cubepy.frontend.positions import PLANE_DIM, UNIT_POS_PLANE

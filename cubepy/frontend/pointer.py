@@ -61,6 +61,19 @@ class Pointer(Generic[T]):
         step, axis = device_int(elements), flatten(self.axes)
         return evolve(self, index=self.index + step, axes=(evolve(axis, index=axis.index + step),))
 
+    def in_rows(self, row: int, col: int, stride: int) -> "Pointer[T]":
+        """The pointer `row * stride + col` elements further on.
+
+        If `stride` is the tensor's own for its rows, each axis keeps its bounds. Otherwise the
+        bounds are those of `offset`.
+        """
+        step = row * stride + col
+        if len(self.axes) < 2 or not self.is_contiguous or self.axes[-2].stride is not stride:
+            return self.offset(step)
+        *outer, rows, cols = self.axes
+        moved = evolve(rows, index=rows.index + row), evolve(cols, index=cols.index + col)
+        return evolve(self, index=self.index + step, axes=(*outer, *moved))
+
     def read(self) -> T:
         """The element itself."""
         out = Value(ir_type(self.dtype, self._lanes))

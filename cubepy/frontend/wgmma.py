@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from attrs import frozen
-from cubepy.frontend.bits import reinterpret
 
 from cubepy.errors import InvalidConfigError, KernelError
 from cubepy.frontend.arguments import comptime_int
+from cubepy.frontend.bits import reinterpret
 from cubepy.frontend.builder import current
 from cubepy.frontend.element_types import (
     DType,

@@ -7,6 +7,7 @@ from cubepy import (
     UNIT_POS,
     Comptime,
     DType,
+    ExecutionError,
     InvalidConfigError,
     KernelError,
     MatrixIdent,
@@ -114,6 +115,21 @@ def test_a_result_feeds_the_next_product(client):
     a, b = np.hsplit(x.astype(np.float64), 2)
     first = a @ b + 1
     np.testing.assert_array_equal(out, (first @ b + first).astype(np.float16))
+
+
+@kernel
+def fill_tile(out):
+    sums = cmma.Matrix(ACCUMULATOR, f32, 16, 16, 16)
+    cmma.fill(sums, 1.0)
+    cmma.store(out.at(0, 0), sums, out.strides[0])
+
+
+@on("emulator:sm_80", gpu=False)
+def test_a_tile_that_overhangs_a_row_is_reported(client):
+    buffer = np.zeros((32, 16), np.float32)
+    with pytest.raises(ExecutionError, match=r"test_cmma\.py:\d+"):
+        fill_tile[1, 32](buffer[:, :8])
+    assert not buffer[:, 8:].any()
 
 
 def operands(dtype, acc_dtype, *size):

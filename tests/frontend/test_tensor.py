@@ -1,5 +1,7 @@
 """Indexing, views and vector accesses on tensors."""
 
+import mmap
+
 import numpy as np
 import pytest
 
@@ -35,6 +37,16 @@ def test_flat_counts_in_row_major_order(client, x):
     out = poisoned(f32, x.size)
     launch(client, flatten, 2, 32, x, out)
     np.testing.assert_array_equal(out, x.ravel())
+
+
+@on("cpu", "emulator:sm_90a", gpu=False)
+def test_a_tensor_may_reach_past_32_bits(client):
+    # Only the pages that are touched take memory.
+    x = np.frombuffer(mmap.mmap(-1, 3 * 2**30), np.uint8).reshape(3, 2**30)[:, :16]
+    x[:] = np.arange(48).reshape(3, 16)
+    out = poisoned(f32, 48)
+    launch(client, flatten, 2, 32, x, out)
+    np.testing.assert_array_equal(out, np.arange(48))
 
 
 @kernel
