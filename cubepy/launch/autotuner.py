@@ -8,11 +8,15 @@ from attrs import field, frozen
 
 from cubepy import devices
 from cubepy.errors import InvalidConfigError
+from cubepy.launch.routine import MAX_SIGNATURES
 from cubepy.runtime.autotune import REFUSALS, Candidates, Tuning, race
+from cubepy.runtime.bounded import BoundedCache
 from cubepy.runtime.libraries import library_of
 from cubepy.runtime.operands import Operands
 from cubepy.runtime.records import map_leaves
-from cubepy.runtime.tuning import store_choice, tuned_choice
+from cubepy.runtime.signature import describe_call
+from cubepy.runtime.switches import default_device
+from cubepy.runtime.tuning import clear_on_change, store_choice, tuned_choice
 
 
 def tune(key: str, candidates: Candidates, *args: object, progress: bool = True) -> Tuning:
@@ -39,7 +43,7 @@ def tune(key: str, candidates: Candidates, *args: object, progress: bool = True)
     return tuning
 
 
-@frozen
+@frozen(eq=False)
 class Autotuner:
     """A function that calls the fastest of its candidates, and tunes when it first meets a job.
 
@@ -55,6 +59,12 @@ class Autotuner:
     candidates: Candidates = field()
     key: Callable[..., object] | None = None
     progress: bool = True
+    _known: BoundedCache[str] = field(
+        init=False, repr=False, factory=lambda: BoundedCache(MAX_SIGNATURES)
+    )
+
+    def __attrs_post_init__(self) -> None:
+        clear_on_change(self._known)
 
     @candidates.validator
     def _check_candidates(self, _: object, candidates: Candidates) -> None:
@@ -66,15 +76,24 @@ class Autotuner:
 
     def __call__(self, *args: object) -> Any:
         """Run the best candidate once on these arguments, and give what it returns."""
+        signature: list[object] = [devices.chosen.get() or default_device()]
+        describe_call(args, signature, [], [])
+        if (known := self._known.get(tuple(signature))) is not None:
+            return self.candidates[known](*args)
+        choice, result = self._choose_and_run(args)
+        self._known.put(tuple(signature), choice)
+        return result
+
+    def _choose_and_run(self, args: tuple[object, ...]) -> tuple[str, Any]:
         operands = _operands(args)
         key = f"{self.name}: {self.key(*args) if self.key else _layouts(operands)}"
         choice = tuned_choice(devices.client_for(operands).properties, key)
         if choice is not None and choice in self.candidates:
             # It may have been tuned on another call of this key, and be unable to serve this one.
             with suppress(*REFUSALS):
-                return self.candidates[choice](*args)
-        tuning = tune(key, self.candidates, *args, progress=self.progress)
-        return self.candidates[tuning.best](*args)
+                return choice, self.candidates[choice](*args)
+        choice = tune(key, self.candidates, *args, progress=self.progress).best
+        return choice, self.candidates[choice](*args)
 
 
 def _operands(args: tuple[object, ...]) -> Operands:

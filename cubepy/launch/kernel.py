@@ -1,6 +1,6 @@
 """`Kernel`: a function that is launched with `kernel[cube_count, cube_dim](...)`."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial, update_wrapper
 from operator import is_
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec
@@ -110,7 +110,7 @@ class Kernel(Generic[P]):
 
         Use it for an `ArgSettings`, whose type is not that of the parameter that receives it.
         """
-        key: list[Hashable] = [devices.chosen.get(), *kwargs]
+        key: list[object] = [devices.chosen.get(), *kwargs]
         arrays: list[Any] = []
         addresses: list[int] = []
         try:
@@ -133,7 +133,7 @@ class Kernel(Generic[P]):
         cube_dim: CubeDimLike,
         args: tuple[object, ...],
         kwargs: dict[str, object],
-        signature: Hashable | None,
+        signature: tuple[object, ...] | None,
         arrays: list[Any],
     ) -> None:
         launcher = KernelLauncher()

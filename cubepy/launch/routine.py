@@ -1,7 +1,7 @@
 """`@routine`: host code that runs once for each signature, and whose launches are then replayed."""
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any
 
@@ -36,7 +36,7 @@ class Routine:
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         """Run on real arrays, and give what the body returns with arrays in place of handles."""
-        key: list[Hashable] = [_chosen_device()]
+        key: list[object] = [_chosen_device()]
         arrays: list[Any] = []
         addresses: list[int] = []
         try:

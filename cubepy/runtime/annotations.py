@@ -3,11 +3,11 @@
 import inspect
 import sys
 from collections.abc import Mapping
-from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from cubepy.frontend.hints import COMPTIME, Comptime
+from cubepy.frontend.hints import COMPTIME
+from cubepy.runtime.bounded import per_class
 
 
 def resolve(annotation: Any, namespace: Mapping[str, Any]) -> Any:
@@ -18,10 +18,10 @@ def resolve(annotation: Any, namespace: Mapping[str, Any]) -> Any:
     try:
         return resolve(eval(text, dict(namespace)), namespace)
     except (NameError, AttributeError, TypeError, SyntaxError):
-        return Comptime[Any] if "Comptime[" in text else Any
+        return Annotated[Any, COMPTIME] if "Comptime[" in text else Any
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def field_annotations(kind: type) -> dict[str, Any]:
     """The annotations of a class and its bases."""
     found = {}

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
@@ -17,15 +18,15 @@ class BoundedCache(Generic[V]):
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._entries: dict[Hashable, V] = {}
+        self._entries: dict[object, V] = {}
         self._lock = threading.RLock()
-        self.get: Callable[[Hashable], V | None] = self._entries.get
+        self.get: Callable[[object], V | None] = self._entries.get
         _caches.add(self)
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def put(self, key: Hashable, value: V) -> V:
+    def put(self, key: object, value: V) -> V:
         with self._lock:
             self._entries[key] = value
             if len(self._entries) > self._limit:
@@ -39,6 +40,11 @@ class BoundedCache(Generic[V]):
     def _restart(self) -> None:
         self._lock = threading.RLock()  # a thread that the child lacks may have held the old one
         self._entries.clear()
+
+
+def per_class(function: Callable[[type], V]) -> Callable[[type], V]:
+    """Remember what a function gives for the classes that it met last."""
+    return lru_cache(maxsize=1024)(function)
 
 
 def _restart_all() -> None:

@@ -90,13 +90,15 @@ class DeviceArray:
 
     def __getitem__(self, subscripts: Subscript | tuple[Subscript, ...]) -> "DeviceArray":
         """The view that NumPy's basic indexing gives."""
-        for part in subscripts if isinstance(subscripts, tuple) else [subscripts]:
-            if isinstance(part, bool) or not isinstance(part, Subscript | np.integer):
+        given = subscripts if isinstance(subscripts, tuple) else (subscripts,)
+        parts = tuple(int(part) if isinstance(part, np.integer) else part for part in given)
+        for part in parts:
+            if isinstance(part, bool) or not isinstance(part, Subscript):
                 raise TypeError(
                     f"a DeviceArray takes integers, slices, None and ... as indices, not a "
                     f"{type(part).__name__}; index its .numpy() instead"
                 )
-        return self._view(self._handle[subscripts])
+        return self._view(self._handle[parts])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -1,6 +1,6 @@
 """`KernelLauncher`: arguments register with it, and become a kernel's parameters."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from functools import cache
 from typing import Any, Protocol, get_args, get_origin
@@ -69,7 +69,7 @@ class Signature:
     """
 
     slots: tuple[Slot, ...]
-    key: Hashable
+    key: object
     arguments: dict[str, Any] = field(eq=False)
 
     def bind(self) -> dict[str, Any]:

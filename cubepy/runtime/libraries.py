@@ -1,11 +1,12 @@
 """Which library an array belongs to."""
 
 import sys
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 
 from cubepy.runtime.arrays import ArrayLibrary
+from cubepy.runtime.bounded import per_class
 from cubepy.runtime.cupy_arrays import CupyLibrary
 from cubepy.runtime.device_array import DEVICE_ARRAYS, DeviceArray
 from cubepy.runtime.dlpack_arrays import DLPackLibrary
@@ -20,7 +21,7 @@ def register_library(kind: type, library: ArrayLibrary) -> None:
     _registered[kind] = library
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def library_of(kind: type) -> ArrayLibrary | None:
     """The library of a class of arrays, or None for any other class."""
     for base in kind.__mro__:

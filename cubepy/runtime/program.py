@@ -113,7 +113,8 @@ def _slots_in_use(
     steps: Sequence[Step], places: Mapping[Storage, Place]
 ) -> tuple[set[int], set[int]]:
     """The slots that kernels are given, and those of them that they may write."""
-    used, written = set(), set()
+    used: set[int] = set()
+    written: set[int] = set()
     for step in steps:
         sources, targets = accesses(step.definition, step.values)
         for handle in sources + targets:

@@ -3,17 +3,17 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Hashable
-from functools import lru_cache
 from typing import Any
 
 import attrs
 import numpy as np
 
 from cubepy.errors import DTypeError
+from cubepy.runtime.bounded import per_class
 from cubepy.runtime.handle import TensorHandle
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def field_names(kind: type) -> tuple[str, ...] | None:
     """The fields of an attrs class, a dataclass or a named tuple; None for any other class."""
     if kind is TensorHandle:
@@ -65,7 +65,7 @@ def map_leaves(value: Any, name: str, change: Callable[[Any, str], Any]) -> Any:
     )
 
 
-def tagged(value: Any) -> Hashable:
+def tagged(value: Any) -> object:
     """A key that equals another only if a kernel could not tell their values apart.
 
     Python equates `1`, `1.0` and `True`, and `0.0` with `-0.0`; and no NaN equals itself.

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from enum import Enum
-from types import FunctionType, NoneType
+from inspect import getattr_static
+from types import FunctionType
 from typing import Any
 
 from attrs import frozen
@@ -13,28 +14,31 @@ from cubepy.runtime.libraries import library_of
 from cubepy.runtime.records import parts_of, tagged
 
 _LOW_BITS = MAX_ALIGNMENT - 1
-_EXACT_TYPES = (NoneType, int, str, Enum, type, FunctionType)
+_EXACT_TYPES = (int, str, Enum, type, FunctionType)
 
 _describers: BoundedCache[Callable[[Any], tuple[Hashable, int]]] = BoundedCache(256)
 _exact: BoundedCache[bool] = BoundedCache(1024)
 #: By id, the immutable records that hold no array. Each is kept alive beside its key.
-_constants: BoundedCache[tuple[object, Hashable]] = BoundedCache(1024)
+_constants: BoundedCache[tuple[object, object]] = BoundedCache(1024)
 _describer_of, _is_exact = _describers.get, _exact.get
 
 
 def describe_call(
-    values: Iterable[Any], key: list[Hashable], arrays: list[Any], addresses: list[int]
+    values: Iterable[Any], key: list[object], arrays: list[Any], addresses: list[int]
 ) -> None:
     """Extend `key` by the values, and collect the arrays in them in the order of `map_leaves`."""
     for value in values:
-        kind = type(value)
-        if describe := _describer_of(kind):
+        if value is None:
+            key.append(None)
+        elif describe := _describer_of(kind := type(value)):
             signature, address = describe(value)
             key += signature, address & _LOW_BITS
             arrays.append(value)
             addresses.append(address)
         elif _is_exact(kind):
             key += kind, value
+        elif kind is float:
+            key += kind, value.hex()
         elif kind is tuple:
             key += kind, len(value)
             describe_call(value, key, arrays, addresses)
@@ -44,9 +48,7 @@ def describe_call(
             _describe_other(value, key, arrays, addresses)
 
 
-def _describe_other(
-    value: Any, key: list[Hashable], arrays: list[Any], addresses: list[int]
-) -> None:
+def _describe_other(value: Any, key: list[object], arrays: list[Any], addresses: list[int]) -> None:
     kind = type(value)
     if library := library_of(kind):
         _describers.put(kind, library.describe)
@@ -57,7 +59,7 @@ def _describe_other(
     elif (parts := parts_of(value)) is None:
         key.append(tagged(value))
     else:
-        inner: list[Hashable] = [kind, len(parts)]
+        inner: list[object] = [kind, len(parts)]
         arrays_before = len(arrays)
         describe_call(parts.values(), inner, arrays, addresses)
         token = frozenset([tuple(inner)])  # which, unlike a tuple, remembers its hash
@@ -77,7 +79,7 @@ def _is_immutable(value: Any) -> bool:
         return isinstance(value, Hashable)
     is_frozen = (
         isinstance(value, tuple)
-        or type(value).__setattr__ is _FrozenRecord.__setattr__
+        or getattr_static(value, "__setattr__") is vars(_FrozenRecord)["__setattr__"]
         or (hasattr(value, "__dataclass_params__") and value.__dataclass_params__.frozen)
     )
     return is_frozen and all(map(_is_immutable, parts.values()))

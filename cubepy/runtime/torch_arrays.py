@@ -22,18 +22,24 @@ class TorchLibrary:
 
     def describe(self, tensor: Any, /) -> tuple[Hashable, int]:
         try:
-            signature = tensor.dtype, tensor.shape, tensor.stride(), tensor.device, tensor.is_neg()
-            return signature, tensor.data_ptr()
+            address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
+            signature = tensor.dtype, shape, strides, tensor.device, tensor.is_neg(), not address
+            return signature, address
         except RuntimeError as error:
             raise DTypeError(
                 f"a tensor of layout {tensor.layout} with no strided memory of its own cannot be "
                 f"read; pass a plain dense tensor ({error})"
             ) from None
 
-    def layout(self, signature: tuple[Any, Sizes, Sizes, Any, bool], /) -> ArrayLayout:
-        dtype, shape, strides, device, negated = signature
+    def layout(self, signature: tuple[Any, Sizes, Sizes, Any, bool, bool], /) -> ArrayLayout:
+        dtype, shape, strides, device, negated, is_null = signature
         if device.type not in (HOST, "cuda"):
             raise DTypeError(f"a tensor on {device} cannot be read; move it to cpu or cuda")
+        if is_null and 0 not in shape:
+            raise DTypeError(
+                f"a tensor of shape {tuple(shape)} has no memory of its own, like a DTensor or one "
+                "whose storage was freed; pass a plain dense tensor"
+            )
         if negated:
             raise DTypeError("a lazily negated tensor cannot be read; call its resolve_neg()")
         # torch names its types as NumPy and ml_dtypes do.
@@ -45,11 +51,13 @@ class TorchLibrary:
         self, shape: Sizes, dtype: DType, client: ComputeClient
     ) -> Callable[[], tuple[Any, int]]:
         # torch's allocator reuses memory in stream order, and keeps what a CUDA graph captured.
-        empty, strides = self._torch.empty_strided, row_major(shape)
-        element, device = getattr(self._torch, dtype.numpy.name), self._torch.device(client.memory)
+        # A method of an empty tensor is the quickest way in: it has no options to parse.
+        element = getattr(self._torch, dtype.numpy.name)
+        empty = self._torch.empty(0, dtype=element, device=client.memory).new_empty_strided
+        strides = row_major(shape)
 
         def allocate() -> tuple[Any, int]:
-            tensor = empty(shape, strides, dtype=element, device=device)
+            tensor = empty(shape, strides)
             return tensor, tensor.data_ptr()
 
         return allocate
