@@ -24,6 +24,8 @@ from cubepy_std.layout.coordinates import unravel
 
 #: A cube's tile is this many patches along each side.
 SIDE = 16
+#: The most elements along a side of a patch, which one unit holds in registers.
+MAX_PATCH = 8
 
 
 def transpose_into(schedule: Schedule, source: TensorHandle, target: TensorHandle) -> None:
@@ -33,8 +35,8 @@ def transpose_into(schedule: Schedule, source: TensorHandle, target: TensorHandl
     sides move whole sectors with no shared memory. On a CPU one unit takes all of a tile's patches.
     """
     is_gpu = schedule.device.is_gpu
-    height = min(8, 16 // source.dtype.itemsize)
-    width = min(8, target.vector_size) if is_gpu else height
+    height = min(MAX_PATCH, 16 // source.dtype.itemsize) if is_gpu else MAX_PATCH
+    width = min(MAX_PATCH, target.vector_size) if is_gpu else MAX_PATCH
     *batches, rows, cols = target.shape
     tiles = prod(batches) * ceil_div(rows, SIDE * height) * ceil_div(cols, SIDE * width)
     units = SIDE * SIDE if is_gpu else 1

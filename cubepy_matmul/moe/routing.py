@@ -16,12 +16,14 @@ from cubepy import (
     kernel,
     launch_next_kernel,
     rolled,
-    select,
     wait_for_previous_kernel,
 )
 from cubepy_matmul.moe.plane_sort import MAX_EXPERTS, sort_in_planes
 from cubepy_matmul.moe.slots import Slots, sort_serially
 from cubepy_std import Coordinates, Sweep, read_vector, write_vector
+
+#: The weighted sum starts the loads of this many slots before it uses the first.
+SLOTS_IN_FLIGHT = 8
 
 
 @frozen
@@ -109,14 +111,19 @@ def weighted_sum(
 
 @kernel(checked=False)
 def _combine(y: Tensor, rows: Tensor[i32], weights: Tensor, out: Tensor, sweep: Sweep) -> None:
+    def term(token: int, slot: int, row: int, col: int, size: int) -> tuple[Vector, f32]:
+        if row < 0:
+            return Vector.zeros(y.dtype, size), f32(0)
+        return read_vector(y, (row, col), size), f32(weights[token, slot])
+
     def add_up(position: Coordinates, size: int) -> None:
-        token, col = position
+        (token, col), k = position, rows.shape[1]
         total = Vector.zeros(f32, size)
-        # A bad slot reads row 0 and drops it. With no branch, the slots' loads overlap.
-        for slot in rolled(range(rows.shape[1]), unroll=8):
-            row = int(rows[token, slot])
-            result = read_vector(y, (max(row, 0), col), size).cast(f32)
-            total = select(row >= 0, fma(result, f32(weights[token, slot]), total), total)
+        for first in rolled(range(0, k, SLOTS_IN_FLIGHT)):
+            slots = [first + step for step in range(SLOTS_IN_FLIGHT)]
+            picked = [(slot, int(rows[token, slot]) if slot < k else -1) for slot in slots]
+            for result, weight in [term(token, slot, row, col, size) for slot, row in picked]:
+                total = fma(result.cast(f32), weight, total)
         write_vector(out, position, total)
 
     launch_next_kernel()

@@ -8,15 +8,19 @@ from cubepy import (
     Vector,
     ceil_div,
     cube,
+    device_properties,
     e4m3,
     f32,
+    fma,
     fmax,
+    fmin,
 )
 
 #: The (rows, columns) that share a scale. `None` stands for the whole axis.
 Block = tuple[int | None, int | None]
 
 E4M3_MAX = 448.0
+F32_MAX = (2 - 2**-23) * 2**127
 #: Keeps the scale of a block of zeros from dividing them into NaN.
 MIN_SCALE = 1e-12
 
@@ -36,8 +40,16 @@ def block_scale(largest: f32) -> f32:
 
 @cube
 def to_e4m3(values: Vector, scale: f32) -> Vector[e4m3]:
-    """The values to store. Ties round to even."""
-    return (values.cast(f32) / scale).cast(e4m3)
+    """The values to store, given their `block_scale`: each divided by it, with ties to even."""
+    values = values.cast(f32)
+    if not device_properties().is_gpu:
+        return (values / scale).cast(e4m3)
+    # A GPU's division is ten instructions and a branch. Correcting the product with the reciprocal
+    # by its exact remainder gives the same quotient in three. The signs keep a negative zero.
+    reciprocal = 1 / scale
+    estimate = values * reciprocal
+    excess = fma(estimate, fmin(scale, f32(F32_MAX)), -values)
+    return fma(-excess, reciprocal, estimate).cast(e4m3)
 
 
 def block_sides(shape: tuple[int, ...], block: Block) -> tuple[int, int]:

@@ -91,6 +91,17 @@ def test_zeros_ties_and_values_that_are_not_finite(client):
     np.testing.assert_array_equal(dequantize(values, scales), expected)
 
 
+def test_rounds_as_true_division_does_next_to_every_tie(client):
+    steps = np.arange(127, dtype=np.uint8).view(E4M3).astype(np.float64)
+    ties = np.array([*(steps[:-1] + steps[1:]) / 2, -0.0, 448])
+    scales = np.float32(10 ** np.random.default_rng(0).uniform(-11, 35, (200, 1)))
+    exact = np.float32(ties * scales)
+    x = np.concatenate([np.nextafter(exact, 0), exact, np.nextafter(-exact, -np.inf)])
+    x[:, -1] = np.tile(exact[:, -1], 3)
+    values, _ = quantize(x)
+    np.testing.assert_array_equal(values.view(np.uint8), reference_quantize(x)[0].view(np.uint8))
+
+
 def test_vectors_and_empty_arrays(client):
     x = numbers(200)
     values, scales = quantize(x)

@@ -127,8 +127,8 @@ def count_visits(
 def check_launch(strategy: CubeCountStrategy, limits: Limits, cluster: int) -> None:
     plan = CubeCountPlan.of((5, 3, 3), (1, 1, 1), limits, strategy, cluster)
     visits, spare = np.zeros((5 + -5 % cluster, 3, 3), np.int32), np.zeros(1, np.int32)
-    launch = count_visits.configure(cluster=cluster)[plan.cube_count, 1]
-    launch(visits, spare, plan.args, SwizzleRowMajor(2))
+    counter = count_visits.configure(cluster=cluster)
+    counter.launch(plan.cube_count, 1, visits, spare, plan.args, SwizzleRowMajor(2))
     x, y, z = plan.cube_count
     assert (visits == 1).all()
     assert spare[0] == x * y * z - visits.size
