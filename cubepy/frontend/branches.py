@@ -65,7 +65,7 @@ def leave(frame: Frame, jump: Operation, values: Locals) -> Edge:
 
 
 class Junction:
-    """The end of a stretch of code that jumps may leave: a call, an unrolled loop or one turn of it.
+    """The end of code that jumps may leave: a call, an unrolled loop, or one turn of it.
 
     It costs nothing unless a jump lies under a device condition. Then a `Block` wraps the code
     from the first such jump onwards.

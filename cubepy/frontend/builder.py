@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
 from cubepy.errors import InvalidConfigError, KernelError
-from cubepy.ir.dataflow import Defined, definitions, input_fields
+from cubepy.ir.dataflow import Defined, definitions
 from cubepy.ir.device import DeviceProperties
 from cubepy.ir.instructions import Instruction
 from cubepy.ir.kernel import KernelOptions, Parameter
 from cubepy.ir.operations import Operation, Scope
+from cubepy.ir.reflection import input_fields, per_class
 from cubepy.ir.types import F64, Type
 from cubepy.ir.values import Memory, Site, Space, TensorMap
 
@@ -170,7 +170,7 @@ class Builder:
         self.memories.append(memory)
 
 
-@cache
+@per_class
 def _identity(kind: type[Operation]) -> Callable[[Operation], object]:
     """Gives what two pure operations of this kind have in common when they are equal."""
     return attrgetter("__class__", "out.type", *input_fields(kind))

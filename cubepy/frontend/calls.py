@@ -24,7 +24,7 @@ def call(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -
     plain = function.__func__ if type(function) is MethodType else function
     if type(plain) is FunctionType:
         if plain.__code__.co_filename.startswith(PACKAGE_FOLDER):
-            return _adopted(frame, function(*args, **kwargs))
+            return function(*args, **kwargs)
         frame.walk.watched.note_helper(plain)
     elif type(plain) is Function:
         return function(*args, **kwargs)
@@ -78,8 +78,10 @@ def _guarded(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any
     for value, before in foreign:
         if not still_holds(value, before):
             ownership.check(value)
-    if any(result is value for value, _ in foreign):
-        ownership.disown(result)
+    for value, _ in foreign:
+        ownership.keep_age(value)
+    for value in mutables([result]):
+        ownership.adopt(value)
     return result
 
 

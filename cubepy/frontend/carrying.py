@@ -109,13 +109,14 @@ class Carried:
         if (inner := parts(value)) is not None:
             for key, part in inner.items():
                 self._plan((*path, key), part, in_record or type(value) is not tuple)
-        elif (terms := as_terms([value])) is not None:
-            if not in_record or on_device(value).constant is None:
-                self._carry(path, terms[0])
+        elif (terms := as_terms([value])) and (not in_record or on_device(value).constant is None):
+            self._carry(path, terms[0])
 
     def _carry(self, path: Path, start: Term) -> None:
-        number = on_device(start)
-        kind = number.kind if number is start else _GUESS_FOR.get(number.kind, number.kind)
+        number: Number = on_device(start)
+        kind = (
+            number.kind if isinstance(start, Number) else _GUESS_FOR.get(number.kind, number.kind)
+        )
         self._starts[path], self._types[path] = start, (kind, number)
 
     def _fit(self, path: Path, start: object, ends: list[object]) -> None:

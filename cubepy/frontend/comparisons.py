@@ -27,11 +27,11 @@ def compare(frame: Frame, op: ast.cmpop, left: Any, right: Any) -> Any:
         numbers = [side for side in (left, right) if isinstance(side, (Number, int, float))]
         if len(numbers) == 2 and not is_comptime((left, right)):
             raise KernelError("`is` cannot compare device numbers; use ==")
-    elif type(left) is type(right) is tuple and not is_comptime((left, right)):
-        if isinstance(op, (ast.Eq, ast.NotEq)) and len(left) == len(right):
-            pairs = zip(left, right, strict=True)
-            equal = quantify(frame, False, [compare(frame, ast.Eq(), *pair) for pair in pairs])
-            return equal if isinstance(op, ast.Eq) else negated(equal)
+    are_tuples = type(left) is type(right) is tuple and len(left) == len(right)
+    if are_tuples and isinstance(op, (ast.Eq, ast.NotEq)) and not is_comptime((left, right)):
+        pairs = zip(left, right, strict=True)
+        equal = quantify(frame, False, [compare(frame, ast.Eq(), *pair) for pair in pairs])
+        return equal if isinstance(op, ast.Eq) else negated(equal)
     return COMPARISONS[type(op)](left, right)
 
 

@@ -36,7 +36,7 @@ def _decorate(function: Any) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(cube(function.__func__))
     if isinstance(function, property):
-        accessors = (function.fget, function.fset, function.fdel)
+        accessors: tuple[Any, ...] = (function.fget, function.fset, function.fdel)
         return property(*(accessor and cube(accessor) for accessor in accessors))
     if not isinstance(function, FunctionType):
         raise KernelError(

@@ -210,7 +210,7 @@ def _filter(frame: Frame, test: ast.expr) -> bool:
     passed = condition(frame, test)
     if not isinstance(passed, bool):
         raise KernelError(
-            "a comprehension's `if` must be known at compile time; use `a if test else b` for the item"
+            "a comprehension's `if` must be known at compile time; put a device test in the item"
         )
     return passed
 

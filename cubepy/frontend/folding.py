@@ -37,7 +37,8 @@ _ON_FLOATS: dict[BinaryOp, Callable[[Any, Any], Any]] = {
     BinaryOp.DIV: operator.truediv,
 }
 
-_ON_INTEGERS = _ON_FLOATS | {
+_ON_INTEGERS: dict[BinaryOp, Callable[[Any, Any], Any]] = {
+    **_ON_FLOATS,
     BinaryOp.DIV: operator.floordiv,
     BinaryOp.REM: operator.mod,
     BinaryOp.FLOOR_DIV: operator.floordiv,

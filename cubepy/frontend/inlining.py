@@ -14,6 +14,8 @@ from cubepy.frontend.source import FunctionNode, bound_names
 #: Traces a function's body in a new frame, and gives its result.
 Run = Callable[[Frame, Any], Any]
 
+_CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__")
+
 
 class Function:
     """A `@cube` function, or a `def` or `lambda` in one. Calling it inlines it."""
@@ -55,6 +57,8 @@ class Function:
                 f"inlined calls nest more than {MAX_DEPTH} deep, at {self.__name__}(); "
                 "a recursion must end on a compile-time condition, so write a loop instead"
             )
+        if self.__name__ in _CONSTRUCTORS:
+            frame.walk.ownership.adopt(args[0])
         frame.walk.depth += 1
         result = run(frame, self.node)
         frame.walk.depth -= 1

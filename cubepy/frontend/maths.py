@@ -1,4 +1,4 @@
-"""Choosing and combining scalars and vectors. On plain numbers, each function gives a plain number."""
+"""Choosing and combining scalars and vectors. Plain numbers give plain numbers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast, overload

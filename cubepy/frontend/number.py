@@ -91,7 +91,7 @@ def literal(value: Literal, kind: DType) -> Constant:
     if overflows(value, kind):
         span = "" if kind.is_float else " ({} to {})".format(*kind.limits)
         raise KernelError(
-            f"the literal {value} does not fit {kind}{span}; cast its partner to a type that holds it"
+            f"the literal {value} does not fit {kind}{span}; cast its partner to a wider type"
         )
     return Constant(fold_cast(value, kind), kind.ir)
 

@@ -42,6 +42,10 @@ class Ownership:
         """Notes that a value was just made, unless it is known already."""
         self._births.setdefault(id(value), (value, self._time))
 
+    def keep_age(self, value: object) -> None:
+        """Notes that a value was there already, so that no later sight of it counts as a birth."""
+        self._births.setdefault(id(value), (value, 0))
+
     def disown(self, value: object) -> None:
         """Makes a value as old as any."""
         self._births[id(value)] = value, 0

@@ -6,12 +6,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
-from functools import cache, partial
+from functools import partial
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import attrs
 import numpy as np
+
+from cubepy.ir.reflection import per_class
 
 CONTAINERS = (list, dict, set, deque, bytearray, np.ndarray)
 
@@ -19,7 +21,7 @@ CONTAINERS = (list, dict, set, deque, bytearray, np.ndarray)
 _DEPTH = 5
 
 
-@cache
+@per_class
 def record_fields(cls: type) -> tuple[str, ...] | None:
     """The fields of a frozen attrs class or dataclass, or None for any other class."""
     if cls.__module__.startswith("cubepy.ir."):
@@ -124,7 +126,7 @@ def closure_values(function: FunctionType) -> list[object]:
     return values
 
 
-@cache
+@per_class
 def _is_opaque(cls: type) -> bool:
     """Whether instances never change, or are the tracer's own business."""
     if issubclass(cls, (*CONTAINERS, tuple, FunctionType, MethodType, partial, SimpleNamespace)):

@@ -1,12 +1,10 @@
 """What each operation defines and uses, read from its fields."""
 
 from collections.abc import Iterable
-from functools import cache
-
-from attrs import fields
 
 from cubepy.ir.kernel import Parameter, scopes
 from cubepy.ir.operations import Declare, Operation, RangeLoop, Scope
+from cubepy.ir.reflection import input_fields
 from cubepy.ir.values import Address, Memory, Space, Value, Variable
 
 Defined = Value | Variable | Memory
@@ -54,12 +52,6 @@ def first_escape(body: Scope, parameters: Iterable[Parameter]) -> tuple[Operatio
         return None
 
     return search(body)
-
-
-@cache
-def input_fields(kind: type[Operation]) -> tuple[str, ...]:
-    """The names of an operation's fields, but for its site and results."""
-    return tuple(part.name for part in fields(kind) if part.name not in ("site", "out"))
 
 
 def _collect(part: object, found: list[Defined]) -> None:

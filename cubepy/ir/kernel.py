@@ -1,11 +1,11 @@
 """A whole traced kernel, and ways to walk its operations."""
 
 from collections.abc import Iterator
-from functools import cache
 
-from attrs import fields, frozen
+from attrs import frozen
 
 from cubepy.ir.operations import Operation, Scope
+from cubepy.ir.reflection import scope_fields
 from cubepy.ir.values import Memory, Site, TensorMap, Value
 
 Parameter = Memory | Value | TensorMap
@@ -51,12 +51,7 @@ class KernelDefinition:
 
 def scopes(operation: Operation) -> list[Scope]:
     """The scopes directly inside an operation."""
-    return [getattr(operation, name) for name in _scope_fields(operation.__class__)]
-
-
-@cache
-def _scope_fields(kind: type[Operation]) -> tuple[str, ...]:
-    return tuple(part.name for part in fields(kind) if part.type == Scope)
+    return [getattr(operation, name) for name in scope_fields(operation.__class__)]
 
 
 def walk(scope: Scope) -> Iterator[Operation]:

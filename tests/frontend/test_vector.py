@@ -1,0 +1,52 @@
+"""Vectors act lane by lane, whatever their size."""
+
+import numpy as np
+import pytest
+
+from cubepy import KernelError, Tensor, Vector, bf16, clamp, f32, fma, i32, kernel, select, sqrt
+from tests.frontend.probing import tracing
+from tests.frontend.running import on_rows
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(1, f32), (4, f32), (8, bf16)])
+def test_lanewise_arithmetic(client, size, dtype):
+    @kernel
+    def compute(x: Tensor, out: Tensor[f32]) -> None:
+        v = x.at(0).load(size)
+        out.at(0, 0).store(select(v > 4, -v, 2 * v + x[1]))
+        out.at(1, 0).store(fma(sqrt(v), 2, clamp(v, 2, 20)))
+        out.at(2, 0).store(i32(v) // 3 << 1)
+
+    x = np.arange(1.0, 9) ** 2
+    out = np.full((3, size), np.nan, np.float32)
+    compute[1, 1](x.astype(dtype.numpy), out)
+    expected = [np.where(x > 4, -x, 2 * x + 4), 2 * np.sqrt(x) + x.clip(2, 20), x // 3 * 2]
+    np.testing.assert_array_equal(out, np.array(expected)[:, :size])
+
+
+def test_lanes_slices_and_reductions(client):
+    def take(x):
+        v = Vector.of(x, 2, x + 1, 0.5)
+        if x > 1:
+            v = v[::-1]
+        return len(v), v[-1], *v[1:3], sum(v), max(v), any(v > 3), all(v > 0)
+
+    expected = [[4, 0.5, 2, 2, 5.5, 2, 0, 1], [4, 3, 4, 2, 9.5, 4, 1, 1]]
+    assert on_rows(take, [1, 3], np.float32, width=8).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda v: Vector.of(1, 2, 3), "cannot have 3 lanes"),
+        (lambda v: Vector.zeros(f32, 512), "cannot have 512 lanes"),
+        (lambda v: Vector.of(v, v), "a lane cannot be a vector"),
+        (lambda v: v + v[:2], "4 and 2 lanes"),
+        (lambda v: v[4], "lane 4 is outside"),
+        (lambda v: bool(v), "no single truth value"),
+        (lambda v: v & v, "takes integers"),
+    ],
+)
+def test_misuse(misuse, message):
+    with tracing(), pytest.raises(KernelError, match=message):
+        misuse(Vector.filled(1.0, 4))

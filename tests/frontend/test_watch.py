@@ -1,0 +1,108 @@
+"""A trace knows what it read from outside, and uses the source as it was when decorated."""
+
+import linecache
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import pytest
+
+from cubepy import Tensor, cube, f32, kernel
+from tests.frontend.running import ir_of, traced
+
+SCALE = 2
+OFFSET = 0
+UNREAD = 0
+TABLE = {"sizes": [1, 2]}
+SETTINGS = SimpleNamespace(bias=1)
+config = ModuleType("config")
+config.width = 4
+
+
+class Limits:
+    depth = 3
+
+
+def plain_helper():
+    return OFFSET
+
+
+@cube
+def cube_helper():
+    return SCALE
+
+
+def reads_everything(out: Tensor):
+    out[0] = cube_helper() + plain_helper() + TABLE["sizes"][0] + SETTINGS.bias
+    out[1] = config.width + Limits.depth
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda patch: patch.setitem(globals(), "SCALE", 2.0),
+        lambda patch: patch.setitem(globals(), "OFFSET", 1),
+        lambda patch: patch.setitem(globals(), "cube_helper", plain_helper),
+        lambda patch: patch.setitem(TABLE, "sizes", [3]),
+        lambda patch: patch.setattr(SETTINGS, "bias", 2),
+        lambda patch: patch.setattr(config, "width", 8),
+        lambda patch: patch.setattr(Limits, "depth", 4),
+    ],
+)
+def test_an_edit_to_what_was_read_is_noticed(monkeypatch, edit):
+    watched = traced(reads_everything).watched
+    monkeypatch.setitem(globals(), "UNREAD", 1)
+    assert not watched.changed()
+    edit(monkeypatch)
+    assert watched.changed()
+
+
+def test_a_launch_traces_again_when_a_closure_changes(client):
+    sizes, scale = [128], 1
+
+    @kernel
+    def fill(out: Tensor[f32]) -> None:
+        out[0] = sizes[0] * scale
+
+    def result():
+        out = np.full(1, np.nan, np.float32)
+        fill[1, 1](out)
+        return out[0]
+
+    assert result() == 128
+    sizes[0] = 256
+    assert result() == 256
+    scale = 2
+    assert result() == 512
+
+
+def test_source_is_captured_when_the_decorator_runs(tmp_path):
+    path, versions = tmp_path / "edited.py", []
+    for value in (1, 20):
+        path.write_text(f"@cube\ndef fill(out: Tensor):\n    out[0] = {value}\n")
+        namespace = {"cube": cube, "Tensor": Tensor}
+        exec(compile(path.read_text(), path, "exec"), namespace)
+        versions.append(namespace["fill"])
+    path.unlink()
+    assert [ir_of(fill) for fill in versions] == [["store @out[0], 1.0"], ["store @out[0], 20.0"]]
+
+
+def test_a_notebook_cell_with_awkward_layout(monkeypatch):
+    cell = '''\
+one, two = cube(lambda: 1), cube(lambda: (lambda: 2)())
+if True:
+    @cube
+    def fill(
+        out: Tensor,
+    ):
+        text = """
+at the margin
+"""
+# a comment at the margin
+        out[0] = [one() + two(),
+len(text)][1] + one() * 10 + two()
+    after = 1
+'''
+    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, cell.splitlines(True), "<cell>"))
+    namespace = {"cube": cube, "Tensor": Tensor}
+    exec(compile(cell, "<cell>", "exec"), namespace)
+    assert ir_of(namespace["fill"]) == ["store @out[0], 27.0"]
