@@ -123,7 +123,7 @@ def test_each_thread_keeps_its_context_and_gets_its_own_result(driver: FakeDrive
             assert_array_equal(result.numpy(), ramp(64) * number + 2)
         assert driver.current_context() == context_of(held)
 
-    work(0), work(1)  # the fake driver's lock is held while it compiles for the emulator
+    cubepy.client()
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(work, range(8)))
     targets = {(launch.device, launch.compiled.target) for launch in driver.launches}

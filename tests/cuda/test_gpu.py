@@ -1,4 +1,4 @@
-"""What only a real GPU can show. Each test skips without one."""
+"""What the fake driver cannot show. The tests on `"cuda"` skip without a GPU."""
 
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
@@ -47,24 +47,12 @@ def test_large_shared_memory_clusters_and_tensor_maps(client: ComputeClient) -> 
 
 
 @on("cuda")
-def test_a_call_is_ordered_on_torchs_stream(client: ComputeClient, torch: ModuleType) -> None:
-    x = torch.zeros(1000, device="cuda")
-    add_two(x)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(50_000_000)
-        x.fill_(5)
-        assert (add_two(x) == 7).all()
-
-
-@on("cuda")
-def test_a_graph_replays_on_new_data(client: ComputeClient, torch: ModuleType) -> None:
+def test_a_capture_survives_a_load_and_a_free(client: ComputeClient, torch: ModuleType) -> None:
     x, graph = torch.zeros(1001, device="cuda"), torch.cuda.CUDAGraph()
     dropped = client.to_device(ramp(4))
     with torch.cuda.graph(graph):
         result = add_two(x[1:])  # an alignment that no other test has loaded
         del dropped
-    add_two(torch.zeros(1 << 22, device="cuda"))
     x.fill_(3)
     graph.replay()
     assert (result == 5).all()

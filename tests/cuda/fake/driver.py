@@ -112,13 +112,13 @@ class FakeDriver:
         self.launches: list[Launch] = []
         self.graph: list[Launch] = []
         self.failures: list[str] = []
-        self._compiled: dict[bytes, CompiledKernel] = {}
+        self._compiled: list[CompiledKernel] = []
         self._callback = ctypes.CFUNCTYPE(c_int, POINTER(RawLaunch))(self._launched)
         self.library.fake_on_launch(self._callback)
         load = Modules.load
 
         def noting_load(modules: Modules, compiled: CompiledKernel) -> Any:
-            self._compiled[compiled.cubin] = compiled
+            self._compiled.append(compiled)
             return load(modules, compiled)
 
         Modules.load = noting_load
@@ -145,7 +145,7 @@ class FakeDriver:
         raw = pointer.contents
         try:
             image = ctypes.string_at(raw.image, raw.image_size)
-            compiled = next(it for cubin, it in self._compiled.items() if cubin.startswith(image))
+            compiled = next(it for it in self._compiled if it.cubin.startswith(image))
             values = [ctypes.string_at(raw.parameters[i], raw.sizes[i]) for i in range(raw.count)]
             grid, block = tuple(raw.grid), tuple(raw.block)
             settings = raw.shared, raw.cluster, bool(raw.overlap), raw.device, raw.stream

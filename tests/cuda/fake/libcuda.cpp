@@ -38,7 +38,7 @@ struct Launch {
 constexpr uint64_t CONTEXTS = 0xC000, STREAMS = 0x1000, LEGACY = 1;
 constexpr int RELAXED = 2;
 
-static std::recursive_mutex lock;
+static std::mutex lock;
 static std::vector<int> gpus;
 static std::map<uint64_t, size_t> allocations;
 static std::string calls, taken;
@@ -65,7 +65,7 @@ template <class... Values> static void note(const char* name, Values... values) 
 }
 
 #define REQUIRE(condition, error) if (!(condition)) return error
-#define STARTED std::lock_guard guard(lock); REQUIRE(started == getpid(), NOT_INITIALIZED)
+#define STARTED std::unique_lock guard(lock); REQUIRE(started == getpid(), NOT_INITIALIZED)
 #define IN_CONTEXT STARTED; REQUIRE(!contexts.empty(), INVALID_CONTEXT); REQUIRE(!fault, fault)
 #define SPOIL_IF(condition) if (capturing && (condition)) return spoiled = CAPTURE_UNSUPPORTED
 #define UNSAFE_IN_CAPTURE SPOIL_IF(capture_mode != RELAXED)
@@ -306,7 +306,9 @@ int cuLaunchKernelEx(const Config* config, Function* function, void** parameters
   launch.image = image.data(), launch.image_size = image.size(), launch.parameters = parameters;
   launch.sizes = function->sizes.data(), launch.count = function->sizes.size();
   launch.captured = config->stream == capturing;
-  fault = on_launch(&launch);  // as on a GPU, it shows in the next call and in all after it
+  guard.unlock();
+  // As on a GPU, a fault shows in the next call and in all after it.
+  if (int error = on_launch(&launch)) fault = error;
   return SUCCESS;
 }
 

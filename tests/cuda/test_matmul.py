@@ -1,0 +1,29 @@
+"""The library's own calls, through the CUDA client and the fake driver."""
+
+import ml_dtypes
+import numpy as np
+
+import cubepy
+from cubepy_matmul import matmul
+from tests.cuda.fake.driver import FakeDriver, on_fake_driver
+
+
+def error(result: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
+    exact = a.astype(float) @ b.astype(float)
+    return float(np.linalg.norm(result.astype(float) - exact) / np.linalg.norm(exact))
+
+
+@on_fake_driver(gpus="90 80")
+def test_a_product_is_right_on_hopper_and_ampere(driver: FakeDriver) -> None:
+    random = np.random.default_rng(0)
+    a, b = (
+        random.normal(size=shape).astype(ml_dtypes.bfloat16) for shape in [(500, 136), (136, 520)]
+    )
+    out = np.full((500, 520), np.nan, a.dtype)
+    assert error(matmul(a, b, out), a, b) < 3e-3
+    assert any("wgmma" in launch.compiled.ptx for launch in driver.launches)
+
+    ampere = cubepy.client("cuda:1")
+    assert error(matmul(ampere.to_device(a), ampere.to_device(b)).numpy(), a, b) < 3e-3
+    assert driver.launches[-1].compiled.target == "sm_80"
+    assert driver.library.fake_allocations() == 0
