@@ -12,11 +12,6 @@ BANK_ROW_BYTES = 128
 LINES_PER_PERIOD = 8
 
 
-def log2(power_of_two: int) -> int:
-    """The shift that stands for a division by a power of two."""
-    return power_of_two.bit_length() - 1
-
-
 class SwizzleMode(Enum):
     """Permutes the 16-byte chunks within each span of 32, 64 or 128 bytes."""
 
@@ -40,18 +35,10 @@ class SwizzleMode(Enum):
         """Where an element lies, given where it would lie with no swizzle. Its own inverse."""
         if self is SwizzleMode.NONE:
             return element_offset
-        return element_offset ^ self._flip(element_offset >> log2(self.span // itemsize), itemsize)
+        return element_offset ^ self.flip(element_offset // (self.span // itemsize), itemsize)
 
     @cube
-    def place(self, line: int, inner: int, itemsize: int) -> int:
-        """`apply` for element `inner` of span number `line`; not for `NONE`.
-
-        The line stays outside the exclusive or, so that a step of eight lines compiles to a
-        constant in the address.
-        """
-        return line * (self.span // itemsize) + (inner ^ self._flip(line, itemsize))
-
-    @cube
-    def _flip(self, line: int, itemsize: int) -> int:
-        bank_row = line >> log2(BANK_ROW_BYTES // self.span)
+    def flip(self, line: int, itemsize: int) -> int:
+        """The bits that change in offsets of elements of span number `line`; not for `NONE`."""
+        bank_row = line // (BANK_ROW_BYTES // self.span)
         return (bank_row & (self.span // CHUNK_BYTES - 1)) * (CHUNK_BYTES // itemsize)

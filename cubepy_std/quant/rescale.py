@@ -30,7 +30,7 @@ def rescale(
     combine: Combine,
 ) -> None:
     """Schedules `out = combine(source, scales)` for blocks of these sides, on two or more axes."""
-    rows, cols = sides
+    rows, cols = (min(side, max(size, 1)) for side, size in zip(sides, out.shape[-2:], strict=True))
     sweep = Sweep.over(out, schedule.device, period=cols if cols < out.shape[-1] else 0)
     divisors = FastDivmodArgs(rows), FastDivmodArgs(cols)
     arguments = source, scales, out, *divisors, sweep, combine

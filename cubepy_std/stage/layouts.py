@@ -1,9 +1,9 @@
 """The contiguous and strided tiling layouts."""
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from cubepy import InvalidConfigError, assume_non_negative, cube
-from cubepy_std.layout.swizzle import CHUNK_BYTES, LINES_PER_PERIOD, log2
+from cubepy_std.layout.swizzle import CHUNK_BYTES, LINES_PER_PERIOD
 from cubepy_std.stage.config import StageMemoryConfig
 from cubepy_std.stage.memory import Contiguous, Strided, TilingLayout, TilingLayoutEnum
 from cubepy_std.stage.order import RowMajorTilingOrder, TilingOrder
@@ -57,8 +57,13 @@ class StridedTilingLayout(TilingLayout):
         width = panel_width(config)
         if width == 0:
             return _addressing(config, outer * side + inner, stride=side)
-        line = outer if side == width else (inner >> log2(width)) * lines + outer
-        return _addressing(config, line * width + (inner & (width - 1)), width, lines * width)
+        across = inner if side == width else inner & (width - 1)
+        return evolve(
+            _addressing(config, (inner - across) * lines + outer * width + across, stride=width),
+            panel_stride=lines * width,
+            across=across,
+            phase=outer if config.tile_extents[0] % LINES_PER_PERIOD else 0,
+        )
 
     @cube
     def offset(self, row: int, col: int, config: StageMemoryConfig) -> int:
@@ -86,12 +91,8 @@ def panel_width(config: StageMemoryConfig) -> int:
     return width if width and config.extents[1] % width == 0 else 0
 
 
-def _addressing(
-    config: StageMemoryConfig, start: int, stride: int, panel_stride: int = 0
-) -> TileAddressing:
-    return TileAddressing(
-        config.dtype, start, stride, config.swizzle, config.matrix_layout, panel_stride
-    )
+def _addressing(config: StageMemoryConfig, start: int, stride: int) -> TileAddressing:
+    return TileAddressing(config.dtype, start, stride, config.swizzle, config.matrix_layout)
 
 
 @cube

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from attrs import frozen
+from attrs import astuple, field, frozen
 
 from cubepy import DType, MatrixLayout, Pointer, SharedMemory, cube
-from cubepy_std.layout.swizzle import SwizzleMode, log2
+from cubepy_std.layout.swizzle import SwizzleMode
 
 
 @frozen
@@ -22,6 +22,8 @@ class TileAddressing:
         layout: Which side is contiguous.
         panel_stride: Elements from one panel to the next, or 0 if the stage is not in panels.
             A panel is `stride` elements wide, which is one swizzle span.
+        across: In a panel, how far along its line the tile starts.
+        phase: In a panel, the tile's first line, give or take whole periods of the swizzle.
     """
 
     dtype: DType
@@ -29,31 +31,27 @@ class TileAddressing:
     stride: int
     swizzle: SwizzleMode
     layout: MatrixLayout
-    panel_stride: int
+    panel_stride: int = 0
+    across: int = 0
+    phase: int = 0
 
     @cube
     def offset(self, row: int, col: int) -> int:
         """The place in the buffer of the tile's element (row, col), panels and swizzle applied."""
         outer, inner = self.layout.in_memory_order(row, col)
-        itemsize = self.dtype.itemsize
+        itemsize, line = self.dtype.itemsize, self.start + outer * self.stride
         if self.panel_stride == 0:
-            return self.swizzle.apply(self.start + outer * self.stride + inner, itemsize)
-        shift, mask = log2(self.stride), self.stride - 1
-        line, across = (self.start >> shift) + outer, (self.start & mask) + inner
-        panel = across >> shift
-        return panel * self.panel_stride + self.swizzle.place(line, across & mask, itemsize)
+            return self.swizzle.apply(line + inner, itemsize)
+        # Only the place within one span goes through the exclusive or. Tiles then share that
+        # term, and differ by a constant that the instruction holds.
+        within = (self.across + inner) & (self.stride - 1)
+        panels = (self.across + inner - within) * (self.panel_stride // self.stride)
+        flipped = within ^ self.swizzle.flip(self.phase + outer, itemsize)
+        return line - self.across + panels + flipped
 
     def within(self, memory: SharedMemory[Any]) -> StridedTile:
         """The tile that lies at these offsets of a buffer."""
-        return StridedTile(
-            self.dtype,
-            self.start,
-            self.stride,
-            self.swizzle,
-            self.layout,
-            self.panel_stride,
-            memory,
-        )
+        return StridedTile(*astuple(self, recurse=False), memory=memory)
 
 
 @frozen
@@ -64,7 +62,7 @@ class StridedTile(TileAddressing):
         memory: The whole buffer, which the offsets count from.
     """
 
-    memory: SharedMemory[Any]
+    memory: SharedMemory[Any] = field(kw_only=True)
 
     @cube
     def at(self, row: int, col: int) -> Pointer[Any]:

@@ -161,6 +161,14 @@ def test_tma_boxes_land_where_the_layout_looks(
         assert layout.offset(top + row, left + col, config) * 4 == address
 
 
+def test_tiles_may_start_anywhere_in_a_swizzles_period() -> None:
+    config = evolve(STAGE, elements_per_tile_along_row=6, swizzle=SwizzleMode.B64)
+    layout = TmaTilingLayout()
+    tile = layout.locate((1, 1), config)
+    for row, col in product(range(6), range(32)):
+        assert tile.offset(row, col) == layout.offset(6 + row, 16 + col, config)
+
+
 def test_to_enum() -> None:
     order = OrderedTilingOrder()
     assert ContiguousTilingLayout(order).to_enum() == TilingLayoutEnum.Contiguous(order)

@@ -21,12 +21,5 @@ def test_matches_the_hardware(mode: SwizzleMode, itemsize: int) -> None:
 
 
 @pytest.mark.parametrize("mode", SWIZZLES)
-def test_place_is_apply_by_line(mode: SwizzleMode) -> None:
-    for offset in range(1024):
-        line, inner = divmod(offset, mode.span // 2)
-        assert mode.place(line, inner, 2) == mode.apply(offset, 2)
-
-
-@pytest.mark.parametrize("mode", SWIZZLES)
 def test_eight_rows_of_one_column_cover_all_the_banks(mode: SwizzleMode) -> None:
-    assert {mode.place(line, 0, 1) % 128 for line in range(8)} == set(range(0, 128, 16))
+    assert {mode.apply(line * mode.span, 1) % 128 for line in range(8)} == set(range(0, 128, 16))
