@@ -14,6 +14,7 @@ from cubepy.launch.variants import Variants
 from cubepy.runtime.bounded import BoundedCache
 from cubepy.runtime.grid import CubeCountLike, CubeDimLike
 from cubepy.runtime.launcher import KernelLauncher
+from cubepy.runtime.parameters import INT_MAX
 from cubepy.runtime.program import Program
 from cubepy.runtime.signature import describe_call
 
@@ -110,42 +111,45 @@ class Kernel(Generic[P]):
 
         Use it for an `ArgSettings`, whose type is not that of the parameter that receives it.
         """
-        key: list[object] = [devices.chosen.get(), *kwargs]
+        described, loose = self._loosen(args)
+        key: list[object] = [devices.chosen.get(), tuple(loose), *kwargs]
         arrays: list[Any] = []
-        addresses: list[int] = []
+        addresses: list[Any] = []
         try:
-            describe_call((cube_count, cube_dim, *args, *kwargs.values()), key, arrays, addresses)
+            describe_call(
+                (cube_count, cube_dim, *described, *kwargs.values()), key, arrays, addresses
+            )
+            signature = tuple(key)
         except TypeError:
             # An ArgSettings need not be hashable, and the launcher explains any other case.
-            self._stage(cube_count, cube_dim, args, kwargs, None, arrays)
-            return
-        signature = tuple(key)
+            signature = None
         program, launches = self._programs.get(signature) or (None, [])
         is_stale = launches and launches[0].variant.is_stale()
-        if program is not None and program.serves(addresses) and not is_stale:
-            program.run(arrays, addresses)
-        else:
-            self._stage(cube_count, cube_dim, args, kwargs, signature, arrays)
+        if program is None or is_stale or not program.serves(addresses):
+            launcher = KernelLauncher()
+            arguments = self.variants.register(launcher, args, kwargs)
+            operands = launcher.operands
+            client = devices.client_for(operands)
+            schedule = Schedule(client.properties, client)
+            schedule.add(self, cube_count, cube_dim, *launcher.finish(arguments, list(loose)))
+            program = schedule.build(client, operands, None)
+            if signature is not None and _is_settled_by(arrays, launcher):
+                self._programs.put(signature, (program, schedule.launches))
+            arrays, addresses = operands.arrays, operands.addresses
+        addresses += loose.values()
+        program.run(arrays, addresses)
 
-    def _stage(
-        self,
-        cube_count: CubeCountLike,
-        cube_dim: CubeDimLike,
-        args: tuple[object, ...],
-        kwargs: dict[str, object],
-        signature: tuple[object, ...] | None,
-        arrays: list[Any],
-    ) -> None:
-        launcher = KernelLauncher()
-        arguments = self.variants.register(launcher, args, kwargs)
-        operands = launcher.operands
-        client = devices.client_for(operands)
-        schedule = Schedule(client.properties, client)
-        schedule.add(self, cube_count, cube_dim, *launcher.finish(arguments))
-        program = schedule.build(client, operands, None)
-        # The signature settles the launch only if the launcher took just the arrays that it
-        # describes, and asked nobody's `register`.
-        same_arrays = len(arrays) == len(operands.arrays) and all(map(is_, arrays, operands.arrays))
-        if signature is not None and same_arrays and not launcher.met_settings:
-            self._programs.put(signature, (program, schedule.launches))
-        program.run(operands.arrays, operands.addresses)
+    def _loosen(self, args: tuple[object, ...]) -> tuple[list[object], dict[str, Any]]:
+        """Take out the numbers that only fill a parameter, so that a new value prepares nothing."""
+        described, loose = list(args), {}
+        for place, name in self.variants.number_parameters:
+            value = args[place] if place < len(args) else None
+            if type(value) is float or (type(value) is int and 0 <= value <= INT_MAX):
+                described[place], loose[name] = type(value), value
+        return described, loose
+
+
+def _is_settled_by(arrays: list[Any], launcher: KernelLauncher) -> bool:
+    """Whether the launcher took just the arrays that a signature found, and ran no `register`."""
+    taken = launcher.operands.arrays
+    return not launcher.met_settings and len(arrays) == len(taken) and all(map(is_, arrays, taken))

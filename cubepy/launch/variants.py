@@ -66,6 +66,16 @@ class Variants:
                 found[name] = tuple.__class_getitem__((found[name], ...))
         return found
 
+    @cached_property
+    def number_parameters(self) -> list[tuple[int, str]]:
+        """The place and name of each positional parameter that takes any plain `int` or `float`."""
+        return [
+            (place, name)
+            for place, (name, parameter) in enumerate(self._parameters.parameters.items())
+            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+            and self._annotations[name] in (int, float, parameter.empty)
+        ]
+
     def register(
         self, launcher: KernelLauncher, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from cubepy.runtime.handle import TensorHandle
 from cubepy.runtime.libraries import library_of
 from cubepy.runtime.operands import Operands
 from cubepy.runtime.parameters import (
+    LooseNumber,
     ParameterValue,
     Reference,
     ScalarSlot,
@@ -159,18 +160,28 @@ class KernelLauncher:
         finally:
             self._name = outer
 
-    def finish(self, arguments: dict[str, Any]) -> tuple[Signature, list[ParameterValue]]:
-        """Part the registered arguments into what is compiled in and what is passed at launch."""
+    def finish(
+        self, arguments: dict[str, Any], loose: Sequence[str] = ()
+    ) -> tuple[Signature, list[ParameterValue]]:
+        """Part the registered arguments into what is compiled in and what is passed at launch.
+
+        The arguments named in `loose` are numbers that each call appends to its addresses.
+        """
+        first = len(self.operands.addresses)
+        places = {arguments[name].position: place for place, name in enumerate(loose, first)}
         slots: list[Slot] = []
         values: list[ParameterValue] = []
-        for slot, value in self._entries:
+        for position, (slot, value) in enumerate(self._entries):
             if isinstance(value, list):
                 slots.append(slot)
                 values += value
             else:
                 dtype = slot.dtype or self._float_type()
                 slots.append(slot if slot.dtype else ScalarSlot(dtype))
-                values.append(scalar_bytes(value, dtype))
+                place = places.get(position)
+                values.append(
+                    scalar_bytes(value, dtype) if place is None else LooseNumber(place, dtype)
+                )
         return Signature(tuple(slots), tagged(arguments), arguments), values
 
     def _by_value(self, value: Any, wanted: Any) -> Any:

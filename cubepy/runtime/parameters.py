@@ -36,7 +36,14 @@ class Reference(NamedTuple):
     map: TensorMapLayout | None = None
 
 
-ParameterValue = bytes | Reference
+class LooseNumber(NamedTuple):
+    """An i32, f32 or f64 that each call supplies, at `place` in its list of addresses."""
+
+    place: int
+    dtype: DType
+
+
+ParameterValue = bytes | Reference | LooseNumber
 
 
 @frozen

@@ -1,6 +1,7 @@
 """Launches with all but their addresses worked out. `Replay.run` is on the path of every call."""
 
 from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_double, c_float, c_int32
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -16,11 +17,12 @@ from cubepy.runtime.client import (
 from cubepy.runtime.debug import announcing
 from cubepy.runtime.grid import CubeCount
 from cubepy.runtime.handle import Storage
-from cubepy.runtime.parameters import ParameterValue, Reference
+from cubepy.runtime.parameters import LooseNumber, ParameterValue
 from cubepy.runtime.streams import Streams
 
 #: How many addresses each tensor map stays encoded for: enough for the layers of a model.
 _ENCODED_MAPS = 64
+_C_TYPES = {"i32": c_int32, "f32": c_float, "f64": c_double}
 
 
 @frozen
@@ -47,10 +49,11 @@ class _Prepared(NamedTuple):
     words: memoryview
     pointers: list[tuple[int, int, int]]
     maps: list[tuple[slice, Callable[[int], bytes], int, int]]
+    numbers: list[tuple[Any, int]]
 
 
 class Replay:
-    """Patches a call's addresses into prepared launches, and launches them in order."""
+    """Patches a call's addresses and numbers into prepared launches, and runs them in order."""
 
     def __init__(
         self,
@@ -70,11 +73,13 @@ class Replay:
         except IndexError:
             launches = self._prepare_all()
         stream = self._begin()
-        for run, parameters, words, pointers, maps in launches:
+        for run, parameters, words, pointers, maps, numbers in launches:
             for word, slot, offset in pointers:
                 words[word] = addresses[slot] + offset
             for span, encode, slot, offset in maps:
                 parameters[span] = encode(addresses[slot] + offset)
+            for cell, place in numbers:
+                cell.value = addresses[place]
             run(stream)
         self._idle.append(launches)
         if self._end:
@@ -90,10 +95,14 @@ class Replay:
         offsets, end = parameter_offsets(step.definition)
         words = parameters[: end - end % 8].cast("Q") if end >= 8 else parameters
         run = announcing(launch.run, step.definition, step.cube_count, self._client.name)
-        prepared = _Prepared(run, parameters, words, [], [])
+        prepared = _Prepared(run, parameters, words, [], [], [])
         for start, value in zip(offsets, step.values, strict=True):
-            if not isinstance(value, Reference):
+            if isinstance(value, bytes):
                 parameters[start : start + len(value)] = value
+                continue
+            if isinstance(value, LooseNumber):
+                cell = _C_TYPES[value.dtype.name].from_buffer(parameters, start)
+                prepared.numbers.append((cell, value.place))
                 continue
             slot, offset = self._places[value.handle.storage]
             # An empty array may have a null address, which no offset may be taken from.

@@ -234,3 +234,19 @@ def test_a_source_is_restricted_only_if_it_overlaps_no_target() -> None:
     shifted = axpy.compile(line[:100], line[4:104], 2.0, cube_dim=64, target="sm_80")
     assert "__restrict__ x" in apart.source
     assert "__restrict__" not in shifted.source
+
+
+@on("cpu")
+def test_numbers_arrive_exactly_on_every_launch(client: ComputeClient) -> None:
+    @kernel
+    def store(count: int, counts: Tensor[i64], gain: float, gains: Tensor) -> None:
+        counts[0] = i64(count // 2)
+        gains[0] = gain
+
+    cases = [(7, 0.1), (2**31 - 1, -0.0), (-7, 1e300), (2**31, 0.0), (0, 2**24 + 1), (9, 3)]
+    for dtype in (np.float32, np.float64):
+        for count, gain in cases:
+            counts, gains = np.full(1, -1), np.full(1, np.nan, dtype)
+            store.launch(1, 1, count, counts, gain, gains)
+            with np.errstate(over="ignore"):
+                assert (counts[0], gains.tobytes()) == (count // 2, dtype(gain).tobytes())
