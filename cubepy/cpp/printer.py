@@ -8,7 +8,7 @@ from cubepy.cpp.loops import loop_head
 from cubepy.cpp.source import Source
 from cubepy.cpp.syntax import indented, negation
 from cubepy.ir import operations as ops
-from cubepy.ir.instructions import Instruction
+from cubepy.ir.instructions import Instruction, Shuffle
 from cubepy.ir.kernel import KernelDefinition
 from cubepy.ir.values import Memory, Variable
 
@@ -91,6 +91,8 @@ class _Printer:
     def _statement(self, operation: ops.Operation) -> list[str]:
         if isinstance(operation, Instruction):
             check_instruction(operation, self._dialect.device)
+        if isinstance(operation, Shuffle):
+            self._source.ranges.learn(operation)
         checks = self._dialect.before(self._source, operation)
         lines = self._dialect.statement(self._source, operation)
         if lines is not None:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from cubepy.cpp.types import is_integer, limits
+from cubepy.ir.instructions import Shuffle
 from cubepy.ir.kernel import KernelOptions
 from cubepy.ir.operations import Binary, BinaryOp, Builtin, Cast, Position, Pure, RangeLoop, Select
 from cubepy.ir.types import Kind, ScalarType
@@ -43,14 +44,14 @@ class Ranges:
             index.low >= 0 and index.high + self.of(bound.width).high <= self.of(bound.extent).low
         )
 
-    def learn(self, operation: Pure | RangeLoop) -> None:
+    def learn(self, operation: Pure | RangeLoop | Shuffle) -> None:
         type = operation.out.type
         if isinstance(type, ScalarType) and is_integer(type):
             interval = self._result(operation)
             if interval and interval.fits(type):
                 self._known[operation.out] = interval
 
-    def _result(self, operation: Pure | RangeLoop) -> Interval | None:
+    def _result(self, operation: Pure | RangeLoop | Shuffle) -> Interval | None:
         match operation:
             case Binary():
                 lhs, rhs = self.of(operation.lhs), self.of(operation.rhs)
@@ -58,6 +59,8 @@ class Ranges:
             case Position():
                 return Interval(0, self._counts.get(operation.builtin, 2**31) - 1)
             case Cast() if operation.value.type.element.kind is not Kind.FLOAT:
+                return self.of(operation.value)
+            case Shuffle():  # every lane's value lies in the same interval
                 return self.of(operation.value)
             case Select():
                 return _hull(*self.of(operation.then), *self.of(operation.otherwise))
@@ -81,6 +84,8 @@ def _arithmetic(op: BinaryOp, a: Interval, b: Interval) -> Interval | None:
             return Interval(a.low - b.high, a.high - b.low)
         case BinaryOp.MUL:
             return _hull(a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high)
+        case BinaryOp.SHR if b.low >= 0:
+            return _hull(*(end >> min(count, 64) for end in a for count in b))
         case BinaryOp.MIN:
             return Interval(min(a.low, b.low), min(a.high, b.high))
         case BinaryOp.MAX:
@@ -103,6 +108,4 @@ def _natural(op: BinaryOp, a: Interval, b: Interval) -> Interval | None:
             return Interval(0, (1 << max(a.high, b.high).bit_length()) - 1)
         case BinaryOp.SHL if b.high < 64:
             return Interval(0, a.high << b.high)
-        case BinaryOp.SHR:
-            return Interval(0, a.high >> min(b.low, 64))
     return None

@@ -90,6 +90,8 @@ def _integer_literal(value: int, type: ScalarType) -> Expr:
     if type.bits < 32:
         return Expr(f"{type}({value})")
     suffix = _SUFFIXES[type]
+    if type.kind is Kind.UNSIGNED and value > 0xFFFF:  # most likely a mask or packed fields
+        return Expr(f"{value:#x}{suffix}")
     if value >= 0:
         return Expr(f"{value}{suffix}")
     if value == limits(type)[0]:  # its magnitude alone would take a wider type

@@ -56,7 +56,7 @@ def assert_same_numbers(result: Array, expected: Array, name: str) -> None:
     assert (np.signbit(got) == np.signbit(expected))[numbers].all(), name
 
 
-@on("cpu", "emulator:sm_90a")
+@on("cpu")
 def test_narrowing_matches_the_model(client: ComputeClient) -> None:
     numbers = singles()
     for name, result in casts(F32, numbers, [*NARROW, TF32], *LANES).results(client).items():

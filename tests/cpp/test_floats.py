@@ -103,3 +103,22 @@ def test_literals_keep_every_bit(client: ComputeClient, type: ScalarType) -> Non
             table.record(str(index), Constant(number, type))
     assert np.concatenate(list(table.results(client).values())).tobytes() == numbers.tobytes()
     assert "warning" not in compile_kernel(table.definition(), gpu_properties("sm_80")).log
+
+
+@on("cpu")
+def test_vector_maths_is_within_two_ulps(client: ComputeClient) -> None:
+    sweep = np.arange(0, 2**32, 2**15 - 1)[: 2**17].astype(np.uint32).view(np.float32)
+    dense = [np.linspace(-limit, limit, 2**16, dtype=np.float32) for limit in (5, 105)]
+    numbers = np.concatenate([sweep, *dense])
+    table = Table()
+    with table.rows(16, (F32, numbers)) as (a,):
+        for op in ("exp", "tanh", "erf"):
+            table.record(op, table.unary(op, a))
+    for op, result in table.results(client).items():
+        with np.errstate(all="ignore"):
+            exact = UNARY[op](numbers.astype(np.float64))
+            rounded = exact.astype(np.float32)
+            ulps = np.abs(result - exact) / np.spacing(np.abs(rounded))
+        finite = np.isfinite(rounded)
+        assert ulps[finite].max() <= 2, op
+        np.testing.assert_array_equal(result[~finite], rounded[~finite], err_msg=op)

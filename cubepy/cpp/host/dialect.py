@@ -9,6 +9,7 @@ from cubepy.cpp.atomics import atomic_call
 from cubepy.cpp.dialect import Operator
 from cubepy.cpp.host import entry, intrinsics, vectors
 from cubepy.cpp.host.library import Library
+from cubepy.cpp.host.vector_maths import vector_maths
 from cubepy.cpp.source import Source
 from cubepy.cpp.syntax import Expr, call, listed, string_literal
 from cubepy.ir import operations as ops
@@ -66,7 +67,7 @@ class HostDialect:
         return Expr(f"{source.type(type)}{{{listed(lanes)}}}")
 
     def vector_function(self, source: Source, op: Operator, type: VectorType) -> str | None:
-        return vectors.vector_function(source, op, type)
+        return vector_maths(source, op, type) or vectors.vector_function(source, op, type)
 
     def convert(self, source: Source, value: Expr, origin: Type, target: Type) -> Expr | None:
         return vectors.vector_conversion(source, value, origin, target)
