@@ -31,7 +31,6 @@ class HostKernel:
         self.emulated = device.is_gpu
         self.sites = list(number_sites(definition))
         self.parameter_bytes = parameter_offsets(definition)[1]
-        stack = stack_bytes(definition, device)
 
         self._source = print_kernel(definition, HostDialect(device, emulate=self.emulated))
         runtime = native.emulator() if self.emulated else native.core()
@@ -50,7 +49,7 @@ class HostKernel:
             kernel=native.address_of(library, "cubepy_kernel"),
             make_emulator=native.address_of(runtime, "cubepy_emulator") if self.emulated else None,
             blocks=(SharedBlock * len(blocks))(*blocks),
-            stack_bytes=stack,
+            stack_bytes=stack_bytes(definition),
             block_count=len(blocks),
             shared_bytes=definition.shared_bytes,
             cube_dim=options.cube_dim,

@@ -13,6 +13,8 @@ from functools import cache
 
 from cubepy.cpu.compiler import LIBRARY, compile_library, load_library
 
+_FLAGS = ("-O2", "-ftree-vectorize", "-ffp-contract=fast", "-fno-semantic-interposition", "-pthread")
+
 
 class Status(IntEnum):
     FINISHED = 0
@@ -97,13 +99,6 @@ def _load_part(name: str) -> ctypes.CDLL:
             source = "".join(f'#include "{name}/{file.name}"\n' for file in files)
             included = sorted({*files, *LIBRARY.glob("*.h"), *LIBRARY.glob("*/*.h")})
             text = "".join(file.read_text() for file in included)
-            flags = (
-                "-O2",
-                "-ftree-vectorize",
-                "-pthread",
-                "-ffp-contract=fast",
-                "-fno-semantic-interposition",
-            )
-            binary = compile_library(f"the {name} library", source, text, flags)
+            binary = compile_library(f"the {name} library", source, text, _FLAGS)
             _parts[name] = load_library(binary, ctypes.RTLD_GLOBAL)
         return _parts[name]

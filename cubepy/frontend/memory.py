@@ -25,6 +25,7 @@ U = TypeVar("U")
 
 #: The most bytes in one local array, which is all that a GPU gives a unit.
 MAX_LOCAL_BYTES = 512 * 1024
+MAX_LOCAL_BYTES_CPU = 2 * 1024 * 1024
 
 #: The most bytes in one constant array, which is all of a GPU's constant memory.
 MAX_CONSTANT_BYTES = 64 * 1024
@@ -147,7 +148,8 @@ class Array(Allocation[T]):
         lanes = comptime_int(vector_size, "an array's vector_size", 1, MAX_LANES)
         if lanes & (lanes - 1):
             raise KernelError(f"an array's vector_size must be a power of two, not {lanes}")
-        most = MAX_LOCAL_BYTES // (lanes * element.itemsize)
+        limit = MAX_LOCAL_BYTES if current().device.is_gpu else MAX_LOCAL_BYTES_CPU
+        most = limit // (lanes * element.itemsize)
         size = comptime_int(size, "the size of a local array of this type", 1, most)
         memory = Memory(Space.LOCAL, ir_type(element, lanes), size)
         current().emit(Declare(memory))

@@ -37,6 +37,10 @@ constexpr struct {
      "that wgmma may still be reading: release the buffer only after a wgmma_wait that covers it"},
 };
 
+constexpr char REFILL_REMEDY[] =
+    ". A buffer is free to refill once all who use it have released it: check the count of the "
+    "barrier that says so, and the wait on it";
+
 [[noreturn, gnu::cold]] void report(const Step& step, Use use, int rank, const Hazard& hazard) {
   std::string access = format("%s %s", WORDS[int(use)].verb, describe_offset(step.gpu, hazard.offset).c_str());
   if (rank != step.rank()) access += " in " + step.gpu.first_unit(rank).cube_name();
@@ -55,8 +59,9 @@ constexpr struct {
           "between them, since a barrier alone does not order TMA or wgmma after a plain access",
           access.c_str(), earlier.noun, other.c_str());
   }
-  fault(step.fiber, step.site, "%s, in a race with the %s by %s; %s", access.c_str(), earlier.noun,
-        other.c_str(), earlier.remedy);
+  const bool refill = use == Use::tma_load || use == Use::copy_async;
+  fault(step.fiber, step.site, "%s, in a race with the %s by %s; %s%s", access.c_str(), earlier.noun,
+        other.c_str(), earlier.remedy, refill ? REFILL_REMEDY : "");
 }
 
 // A fast kernel copies only the rows that exist, and computes on the stale rest without storing
