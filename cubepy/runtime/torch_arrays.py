@@ -12,6 +12,9 @@ from cubepy.runtime.client import HOST, ComputeClient
 from cubepy.runtime.numpy_arrays import default_stream
 from cubepy.runtime.strides import Sizes, row_major
 
+# Asking these for their NumPy types would import ml_dtypes, which is slow.
+_BEYOND_NUMPY = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+
 
 class TorchLibrary:
     finish = None
@@ -52,7 +55,7 @@ class TorchLibrary:
     ) -> Callable[[], tuple[Any, int]]:
         # torch's allocator reuses memory in stream order, and keeps what a CUDA graph captured.
         # A method of an empty tensor is the quickest way in: it has no options to parse.
-        element = getattr(self._torch, dtype.numpy.name)
+        element = getattr(self._torch, _BEYOND_NUMPY.get(dtype.name) or dtype.numpy.name)
         empty = self._torch.empty(0, dtype=element, device=client.memory).new_empty_strided
         strides = row_major(shape)
 
