@@ -43,6 +43,7 @@ def plane_stage(shape: Shape, tile: TileSize, depth: int) -> PlanePartitioned:
 def compose(shape: Shape, problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
     """The parts for a shape, with two cubes to an SM where registers and shared memory allow."""
     tile, planes = mma_tile(problem.dtype), shape.down * shape.across
+    tile.check_available(device)
     depth_bytes = 128 if shape.cols <= 64 or problem.dtype is f64 else 64
     stage_bytes = (shape.rows + shape.cols) * depth_bytes
     cubes = 2 if planes <= 4 else 1

@@ -51,6 +51,7 @@ FEW_ROWS = tuple(
 def compose(shape: Shape, problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
     """The parts for a shape, with as many stages as shared memory holds."""
     tile = Wgmma(TileSize(64, shape.cols, 32 // problem.dtype.itemsize))
+    tile.check_available(device)
     lhs, rhs = shape.readers(problem, tile, device, tma=True)
     writer = shape.writer(problem, device, tma=True)
     slabs = 0 if writer == UnitWriter() else writer.buffers if isinstance(writer, TmaWriter) else 1
