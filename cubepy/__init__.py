@@ -1,6 +1,7 @@
 """A GPU kernel language for Python, with runtimes for CUDA, the CPU and a GPU emulator."""
 
-from cubepy.cpu import LineTraffic, MemoryProfile, ignore_races, profile_memory
+from cubepy.cpu import LineTraffic, MemoryProfile, find_compiler, ignore_races, profile_memory
+from cubepy.cuda import nvrtc_version
 from cubepy.devices import client, use
 from cubepy.errors import (
     CubeError,
@@ -170,7 +171,7 @@ from cubepy.frontend.wgmma import (
     wgmma_fence,
     wgmma_wait,
 )
-from cubepy.ir.device import DeviceProperties, gpu_properties
+from cubepy.ir.device import GPU_TARGETS, DeviceProperties, gpu_properties
 from cubepy.ir.instructions import Feature, MmaShape
 from cubepy.launch.autotuner import Autotuner, tune
 from cubepy.launch.benchmark import benchmark
@@ -210,6 +211,7 @@ __all__ = [
     "CUBE_POS_X",
     "CUBE_POS_Y",
     "CUBE_POS_Z",
+    "GPU_TARGETS",
     "PLANE_DIM",
     "PLANE_POS",
     "UNIT_POS",
@@ -314,6 +316,7 @@ __all__ = [
     "f64",
     "fence_async_proxy",
     "fence_barrier_init",
+    "find_compiler",
     "find_first_set",
     "floor",
     "fma",
@@ -343,6 +346,7 @@ __all__ = [
     "log10",
     "memory_fence",
     "mul_hi",
+    "nvrtc_version",
     "pin_registers",
     "plane_all",
     "plane_any",

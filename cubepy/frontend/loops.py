@@ -8,7 +8,6 @@ from cubepy.frontend.arithmetic import common_kind, unify
 from cubepy.frontend.branches import JUMPED, Junction, branch, leave
 from cubepy.frontend.carrying import Carried
 from cubepy.frontend.frames import Edge, Frame, Locals, Poison, Target, check_steps
-from cubepy.frontend.maths import select
 from cubepy.frontend.merging import ThroughVariables, merge_locals
 from cubepy.frontend.ranges import DeviceRange
 from cubepy.frontend.scalar import Scalar, index
@@ -73,12 +72,7 @@ def range_loop(
     given = [index(bound) for bound in (bounds.start, bounds.stop, bounds.step)]
     # The IR needs the direction at compile time. Without it, the loop counts its turns.
     directed = given[2].constant is not None or given[2].non_negative
-    if not directed:
-        counted = [index(0), bounds.device_len(), index(1)]
-    elif given[2].interval[0] == 0:
-        counted = [given[0], select(given[2] == 0, given[0], given[1]), given[2]]
-    else:
-        counted = given
+    counted = given if directed else [index(0), bounds.device_len(), index(1)]
     start, stop, step = unify(counted, common_kind(counted))
     if step.interval[0] < 0:
         interval = stop.interval[0] + 1, start.interval[1]

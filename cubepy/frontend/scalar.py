@@ -99,8 +99,12 @@ def index(value: object) -> Scalar:
     number = on_device(value)
     if not isinstance(number, Scalar) or number.kind.is_float:
         raise KernelError(f"an integer is needed here, not {describe(value)}; cast it with int(x)")
-    narrow = number.kind.bits < 64 and number.interval[1] <= INT.limits[1]
-    return number.converted(INT if narrow else WIDE_INT)
+    return number.converted(INT if fits_int(number) else WIDE_INT)
+
+
+def fits_int(number: Number) -> bool:
+    """Whether an integer becomes an `int` of 32 bits. One of 64 stays so, whatever its range."""
+    return number.kind.bits < 64 and number.interval[1] <= INT.limits[1]
 
 
 def truth(value: object) -> Scalar | bool:

@@ -13,7 +13,7 @@ from cubepy.frontend.merging import Slot
 from cubepy.frontend.number import Number
 from cubepy.frontend.operators import as_term
 from cubepy.frontend.promotion import GUESSES, INT, WIDE_INT, default_float
-from cubepy.frontend.scalar import on_device
+from cubepy.frontend.scalar import fits_int, on_device
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class _Field:
         if isinstance(annotation, DType):
             kind = annotation
         elif annotation is int:
-            wide = number.kind.bits == 64 or self in walk_of(current()).wide_fields
+            wide = not fits_int(number) or self in walk_of(current()).wide_fields
             kind = WIDE_INT if wide else INT
         elif annotation is float or annotation is bool:
             kind = default_float() if annotation is float else bool_
@@ -88,7 +88,7 @@ class _Field:
 
     def _assign(self, slot: Slot, value: object) -> None:
         number = on_device(value)
-        if slot.kind is INT and number.kind.is_integer and number.kind.limits[1] > INT.limits[1]:
+        if slot.kind is INT and number.kind.is_integer and not fits_int(number):
             walk_of(current()).wide_fields.add(self)
             raise FieldTooNarrow
         slot.assign(value)

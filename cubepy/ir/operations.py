@@ -289,7 +289,8 @@ class If(Operation):
 class RangeLoop(Operation):
     """Python's `range`: `out` counts down if `step` is a negative constant, and otherwise up.
 
-    `unroll` asks the compiler to unroll that many times; 0 leaves the choice to it.
+    A step of zero runs no turn. `unroll` asks the compiler to unroll that many times; 0 leaves
+    the choice to it.
     """
 
     out: Value
