@@ -6,6 +6,7 @@ from cubepy_matmul.components.epilogue import Epilogue, bias, gelu, relu, residu
 from cubepy_matmul.dense import linear, matmul
 from cubepy_matmul.moe import fused_experts, grouped_linear, masked_linear
 from cubepy_matmul.planning import Plan, plan, tune
+from cubepy_matmul.precompile import precompile
 
 __all__ = [
     "STRATEGIES",
@@ -20,6 +21,7 @@ __all__ = [
     "masked_linear",
     "matmul",
     "plan",
+    "precompile",
     "relu",
     "residual",
     "scale",

@@ -1,0 +1,1 @@
+"""The benchmark suites behind `python -m cubepy_matmul bench`."""

@@ -1,0 +1,95 @@
+"""The speeds that the project aims for, and how a run compares."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from attrs import frozen
+
+from cubepy_matmul.bench.case import Measurement
+from cubepy_matmul.bench.models import MODELS
+from cubepy_matmul.bench.suites import SUITES, Outcome
+
+_STATISTICS: dict[str, Callable[[list[float]], float]] = {
+    "lowest": min,
+    "geometric mean": geometric_mean,
+    "seconds": max,
+}
+
+
+class Row(NamedTuple):
+    """One line of the table. `value` is None where nothing was measured, and `met` too."""
+
+    work: str
+    peer: str
+    measured: str
+    goal: str
+    value: float | None = None
+    met: bool | None = None
+
+
+@frozen
+class Goal:
+    """A figure to reach.
+
+    Attributes:
+        work: What is timed.
+        suite: The suite that times it.
+        bar: The least ratio, or the most seconds. None for a figure that is only reported.
+        tags: Which of the suite's cases count.
+        statistic: What is taken of their ratios, or `"seconds"` for our time itself.
+    """
+
+    work: str
+    suite: str
+    bar: float | None
+    tags: tuple[str, ...] = ()
+    statistic: str = "lowest"
+
+    def row(self, outcome: Outcome) -> Row:
+        """The verdict. A case that was wrong or could not run leaves the row without a figure."""
+        timed = self.statistic == "seconds"
+        goal = "" if self.bar is None else f"under {self.bar} s" if timed else str(self.bar)
+        row = Row(self.work, SUITES[self.suite].peer, "", goal)
+        cases = [case for case in outcome.measurements if set(self.tags) <= set(case.tags)]
+        values = [value for case in cases if (value := case.ours if timed else case.ratio)]
+        if outcome.obstacle or not values or len(values) < len(cases):
+            return row._replace(measured=f"not measured: {outcome.obstacle or _excuse(cases)}")
+        value = _STATISTICS[self.statistic](values)
+        met = None if self.bar is None else value < self.bar if timed else value >= self.bar
+        measured = f"{value:.3f} s" if timed else f"{value:.2f}"
+        if len(values) > 1:
+            measured += f" ({self.statistic} of {len(values)})"
+        return row._replace(measured=measured, value=value, met=met)
+
+
+def _excuse(cases: Sequence[Measurement]) -> str:
+    return next((case.note for case in cases if case.note), "no such case was run")
+
+
+GOALS = (
+    Goal("bf16 4096^3 and 8192^3, both layouts of B", "dense", 1.02, ("large square",)),
+    Goal("the dense bf16 suite, geometric mean", "dense", 1.0, statistic="geometric mean"),
+    Goal("the dense bf16 suite, worst shape", "dense", 0.85),
+    Goal("f16, tf32, f32 and i8", "types", None),
+    Goal("bias, GELU and residual fused", "fused", 1.2),
+    Goal("FP8 linear", "fp8", 1.1),
+    Goal("gathered grouped_linear", "grouped", 1.2, ("gathered",)),
+    *(
+        Goal(f"fused_experts, {model.name}, {tokens}", "experts", bar, (model.name, tokens))
+        for model in MODELS
+        for tokens, bar in (("16 tokens up", 0.7), ("32 to 128 tokens", 0.85))
+    ),
+    Goal("host time of a repeated call on device tensors", "call", 1.0),
+    Goal('"cpu", f32, 512^3 to 4096^3 and ragged', "cpu", 0.95),
+    Goal('"cpu", bf16 and FP8', "cpu-narrow", 1.0),
+    Goal("a repeated small call on torch's CPU tensors", "cpu-call", None, ("torch",)),
+    Goal("first Hopper matmul, trace to cubin, cold", "compile", 1.0, ("cold",), "seconds"),
+    Goal("the same from the disk cache", "compile", 0.15, ("cached",), "seconds"),
+    Goal("import cubepy_matmul", "import", 0.3, statistic="seconds"),
+)
+
+
+def table(outcomes: Mapping[str, Outcome]) -> list[Row]:
+    """A row for each goal of the suites that were asked for."""
+    return [goal.row(outcomes[goal.suite]) for goal in GOALS if goal.suite in outcomes]

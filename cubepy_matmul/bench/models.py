@@ -1,0 +1,41 @@
+"""The expert layers of some published models."""
+
+from typing import NamedTuple
+
+from cubepy import ceil_div
+from cubepy_matmul.components.operand import SCALE_DEPTH
+
+
+class Model(NamedTuple):
+    """The sizes of a model's expert layer."""
+
+    name: str
+    hidden: int
+    width: int
+    experts: int
+    top_k: int = 8
+
+    def operations(self, tokens: int) -> int:
+        """The multiplications and additions of the gate, up and down projections."""
+        return 2 * tokens * self.top_k * 3 * self.hidden * self.width
+
+    def traffic(self, tokens: int, experts_used: float) -> float:
+        """The bytes that an FP8 layer moves, if it writes and reads each intermediate once."""
+        hidden, width, rows = self.hidden, self.width, tokens * self.top_k
+        blocks = ceil_div(hidden, SCALE_DEPTH) * ceil_div(width, SCALE_DEPTH)
+        weights = experts_used * 3 * (hidden * width + 4 * blocks)
+        input_and_result = 2 * 2 * tokens * hidden
+        quantized = tokens * _scaled_bytes(hidden) + rows * _scaled_bytes(width)
+        products = 2 * rows * (2 * width + hidden)
+        return weights + input_and_result + 2 * (quantized + products)
+
+
+def _scaled_bytes(length: int) -> int:
+    return length + 4 * ceil_div(length, SCALE_DEPTH)
+
+
+MODELS = (
+    Model("Qwen3.5-35B-A3B", hidden=2048, width=512, experts=256),
+    Model("Qwen3-30B-A3B", hidden=2048, width=768, experts=128),
+    Model("DeepSeek-V3", hidden=7168, width=2048, experts=256),
+)

@@ -1,0 +1,72 @@
+"""What a fresh process waits for: the import, and its first Hopper kernel."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from cubepy import UnavailableError
+from cubepy_matmul.bench.case import Measurement, Settings
+
+_IMPORT = """
+import json, sys, time
+start = time.perf_counter()
+import cubepy_matmul
+seconds = time.perf_counter() - start
+loaded = [name for name in ("torch", "cuda.bindings.driver") if name in sys.modules]
+print(json.dumps({"seconds": seconds, "loaded": loaded}))
+"""
+
+_FIRST_MATMUL = """
+import json, time
+import cubepy, cubepy_matmul
+a, b = (cubepy.TensorHandle.like((4096, 4096), cubepy.bf16) for _ in range(2))
+start = time.perf_counter()
+cubepy_matmul.plan(a, b.T, target="sm_90a").compile()
+seconds = time.perf_counter() - start
+print(json.dumps({"seconds": seconds, "compiles": cubepy.cache_counters().compiles}))
+"""
+
+
+def import_suite(settings: Settings) -> Iterator[Measurement]:
+    """`import cubepy_matmul`, which must load neither torch nor the driver."""
+    runs = [_in_fresh_process(_IMPORT) for _ in range(settings.rounds)]
+    fault = "".join(f"it loads {name}. " for name in runs[0]["loaded"])
+    yield _median("import cubepy_matmul", "import", runs, fault)
+
+
+def compile_suite(settings: Settings) -> Iterator[Measurement]:
+    """A bf16 `matmul` for sm_90a, from selection and trace to cubin. It needs no GPU."""
+    cold, cached = [], []
+    for _ in range(1 if settings.quick else 5):
+        with TemporaryDirectory(prefix="cubepy-bench-") as cache:
+            cold.append(_in_fresh_process(_FIRST_MATMUL, CUBEPY_CACHE_DIR=cache))
+            cached.append(_in_fresh_process(_FIRST_MATMUL, CUBEPY_CACHE_DIR=cache))
+    yield _median("first Hopper matmul, cold", "cold", cold, "")
+    fault = "it compiled again" if any(run["compiles"] for run in cached) else ""
+    yield _median("first Hopper matmul, from the disk cache", "cached", cached, fault)
+
+
+def child_environment() -> dict[str, str]:
+    """This process's environment, in which another one imports this very copy of the package."""
+    paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def _median(label: str, tag: str, runs: list[Any], fault: str) -> Measurement:
+    if fault:
+        return Measurement(label=label, wrong=True, note=f"WRONG: {fault}", tags=(tag,))
+    return Measurement(label=label, ours=median(run["seconds"] for run in runs), tags=(tag,))
+
+
+def _in_fresh_process(script: str, **variables: str) -> Any:
+    command, environment = [sys.executable, "-c", script], child_environment() | variables
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise UnavailableError(done.stderr.strip().rpartition("\n")[2])
+    return json.loads(done.stdout)
