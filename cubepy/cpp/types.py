@@ -1,9 +1,9 @@
 """How the IR's types and constants are spelled. Storage floats are their bits, as integers."""
 
 import math
+import struct
 from functools import lru_cache
 
-import ml_dtypes
 import numpy as np
 
 from cubepy.cpp.syntax import ATOM, PREFIX, Expr, call
@@ -28,15 +28,8 @@ UNSIGNED = {8: ir.U8, 16: ir.U16, 32: ir.U32, 64: ir.U64}
 SIGNED = {8: ir.I8, 16: ir.I16, 32: ir.I32, 64: ir.I64}
 
 _SUFFIXES = {ir.I32: "", ir.U32: "u", ir.I64: "ll", ir.U64: "ull"}
-_NUMPY = {
-    ir.E4M3: ml_dtypes.float8_e4m3fn,
-    ir.E5M2: ml_dtypes.float8_e5m2,
-    ir.F16: np.float16,
-    ir.BF16: ml_dtypes.bfloat16,
-    ir.TF32: np.float32,
-    ir.F32: np.float32,
-    ir.F64: np.float64,
-}
+# The `struct` code of a float whose leading bytes are those of each type.
+_PACKED_AS = {ir.E5M2: "e", ir.F16: "e", ir.BF16: "f", ir.TF32: "f", ir.F32: "f", ir.F64: "d"}
 
 
 def is_integer(type: Type) -> bool:
@@ -74,15 +67,22 @@ def literal(value: float, type: ScalarType) -> Expr:
     if type in ir.STORAGE_FLOATS:
         return call(type.name, bits_literal(value, type))
     # Unlike str(), this does not depend on NumPy's print options.
-    shortest = float(np.format_float_scientific(_NUMPY[type](value), unique=True))
+    shortest = float(np.format_float_scientific(np.float32(value) if type == ir.F32 else value))
     text = repr(shortest) + "f" * (type == ir.F32)
     return Expr(text, PREFIX if text.startswith("-") else ATOM)
 
 
 def bits_literal(value: float, type: ScalarType) -> Expr:
     """A float's bits, as an unsigned integer."""
-    bits = int(np.array(float(value), _NUMPY[type]).view(f"u{type.bytes}"))
-    return Expr(f"{bits:#x}{_SUFFIXES.get(UNSIGNED[type.bits], '')} /* {float(value):g} */")
+    suffix = _SUFFIXES.get(UNSIGNED[type.bits], "")
+    return Expr(f"{_bits(value, type):#x}{suffix} /* {float(value):g} */")
+
+
+def _bits(value: float, type: ScalarType) -> int:
+    if type != ir.E4M3:
+        return int.from_bytes(struct.pack(f">{_PACKED_AS[type]}", value)[: type.bytes])
+    half = _bits(value / 256, ir.F16)  # the same fields, with a spare bit below the sign
+    return 0x7F if math.isnan(value) else (half >> 8 & 0x80) | (half >> 7 & 0x7F)
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cubepy import ComputeClient, gpu_properties
-from cubepy.cpp.types import SIGNED, UNSIGNED, limits
+from cubepy.cpp.types import SIGNED, UNSIGNED, bits_literal, limits
 from cubepy.cuda import compile_kernel
 from cubepy.ir.types import BF16, BOOL, E4M3, E5M2, F16, F32, F64, I32, I64, TF32, ScalarType
 from tests import hardware_model
@@ -54,6 +54,13 @@ def assert_same_numbers(result: Array, expected: Array, name: str) -> None:
     np.testing.assert_array_equal(got, expected, err_msg=name)
     numbers = ~np.isnan(expected)
     assert (np.signbit(got) == np.signbit(expected))[numbers].all(), name
+
+
+@pytest.mark.parametrize("type", NARROW, ids=str)
+def test_constants_are_their_bits(type: ScalarType) -> None:
+    numbers = every_value(type)[:: 1 if type.bits == 8 else 37].astype(np.float64)
+    bits = [int(bits_literal(number, type).text.split()[0], 16) for number in numbers.tolist()]
+    assert_same_numbers(np.array(bits, f"u{type.bytes}").view(numpy_type(type)), numbers, str(type))
 
 
 @on("cpu")
