@@ -7,9 +7,9 @@ from typing import NamedTuple
 from attrs import define
 
 from cubepy.ir import operations as ops
-from cubepy.ir.dataflow import input_fields
 from cubepy.ir.instructions import WgmmaFence, WgmmaWait
 from cubepy.ir.kernel import KernelDefinition, scopes
+from cubepy.ir.reflection import input_fields
 from cubepy.ir.values import Address, Memory, Space, Value, Variable
 
 _LINEAR = frozenset({ops.BinaryOp.ADD, ops.BinaryOp.SUB, ops.BinaryOp.MUL})
