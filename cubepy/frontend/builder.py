@@ -11,13 +11,13 @@ from cubepy.ir.dataflow import Defined, definitions
 from cubepy.ir.device import DeviceProperties
 from cubepy.ir.instructions import Instruction
 from cubepy.ir.kernel import KernelOptions, Parameter
-from cubepy.ir.operations import Operation, Scope
+from cubepy.ir.operations import Binary, Operation, Scope
 from cubepy.ir.reflection import input_fields, per_class
 from cubepy.ir.types import F64, Type
-from cubepy.ir.values import Memory, Site, Space, TensorMap
+from cubepy.ir.values import Memory, Site, Space, TensorMap, Value
 
 #: The most operations that one kernel may hold.
-MAX_OPERATIONS = 200_000
+MAX_OPERATIONS = 100_000
 
 #: The alignment of a cube's shared memory, in bytes.
 SHARED_BASE_ALIGNMENT = 1024
@@ -54,6 +54,7 @@ class Builder:
         site: The line being traced.
         ops: The scope that receives operations.
         visible: The values, variables and local arrays that an operation emitted now may use.
+        origins: The binary operation behind each value that one computes.
         coerced_guesses: How often a loop's untyped literal took a type from its partner.
     """
 
@@ -70,6 +71,7 @@ class Builder:
         self.shared_bytes = 0
         self.ops: Scope = []
         self.visible: set[Defined] = set()
+        self.origins: dict[Value, Binary] = {}
         self.coerced_guesses = 0
         self._emitted = 0
         self._pure: dict[object, Any] = {}
@@ -98,6 +100,8 @@ class Builder:
             if earlier is not None and definitions(earlier)[0] in self.visible:
                 return earlier
             self._pure[key] = op
+            if isinstance(op, Binary):
+                self.origins[op.out] = op
         elif isinstance(op, Instruction) and op.needs is not None:
             self.device.require(op.needs, type(op).__name__)
         self._emitted += 1

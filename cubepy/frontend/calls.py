@@ -1,6 +1,7 @@
 """Calls from a kernel: to the functions that the tracer supplies, and to plain Python."""
 
 from collections.abc import Iterable, Iterator
+from operator import is_not
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -13,10 +14,15 @@ from cubepy.frontend.loops import unrolled_values
 from cubepy.frontend.records import CONTAINERS, contents, mutables, still_holds
 from cubepy.frontend.scalar import Scalar, truth
 from cubepy.frontend.supplied import SUPPLIED
-from cubepy.frontend.watch import PACKAGE_FOLDER
+from cubepy.frontend.watch import PACKAGE_FOLDER, outer_values
 
 #: Builtins that leave their arguments as they are, and so need no watching.
-_READERS = (abs, divmod, enumerate, getattr, hasattr, list, reversed, sum, tuple, type, zip)
+_READERS = frozenset(
+    map(id, (abs, divmod, enumerate, getattr, hasattr, list, reversed, sum, tuple, type, zip))
+)
+
+#: Containers whose methods change nothing but the container.
+_BUILT_IN = (list, dict, set)
 
 
 def call(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -70,16 +76,23 @@ def _guarded(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any
     for value in args:
         if isinstance(value, Iterator):
             ownership.check(value)
-    if any(function is reader for reader in _READERS):
+    owner = getattr(function, "__self__", None)
+    if id(function) in _READERS or (type(owner) in _BUILT_IN and ownership.owns(owner)):
         return function(*args, **kwargs)
-    roots = [function, getattr(function, "__self__", None), *args, *kwargs.values()]
+    outer = outer_values(function)
+    containers = [value for value in outer if isinstance(value, CONTAINERS)]
+    roots = [function, owner, *args, *kwargs.values(), *containers]
     foreign = [(value, contents(value)) for value in mutables(roots) if not ownership.owns(value)]
     result = function(*args, **kwargs)
     for value, before in foreign:
         if not still_holds(value, before):
             ownership.check(value)
-    for value, _ in foreign:
         ownership.keep_age(value)
+    if any(map(is_not, outer, outer_values(function))):
+        raise KernelError(
+            f"{function.__name__}() rebinds a global or nonlocal name in a device branch or loop, "
+            "which would happen once, at compile time; keep that state in a @struct"
+        )
     for value in mutables([result]):
         ownership.adopt(value)
     return result

@@ -66,8 +66,8 @@ class Carried:
         """The locals once the loop is over. A guess ends here, unless an outer loop made it."""
         values = {}
         for path, slot in self._slots.items():
-            outer = isinstance(self._starts[path], Number)
-            values[path] = slot.read(None if outer else GUESSES.get(slot.kind))
+            kind, _ = self._types[path]
+            values[path] = slot.read(GUESSES.get(kind, kind) if self._is_literal(path) else kind)
         return self._locals(values)
 
     def revise(self, edges: Sequence[Edge]) -> bool:
@@ -82,12 +82,11 @@ class Carried:
         return before != (len(self.lost), self._layout())
 
     def settle_guesses(self) -> bool:
-        """Gives each literal that met no type Python's own, and says whether there was any."""
-        before = self._layout()
+        """Ends the guessing, and says whether the last attempt used a guess that is now gone."""
         for path, (kind, like) in self._types.items():
-            if not isinstance(self._starts[path], Number):
+            if self._is_literal(path):
                 self._types[path] = GUESSES.get(kind, kind), like
-        return before != self._layout()
+        return any(slot.kind is not self._types[path][0] for path, slot in self._slots.items())
 
     def assign(self, edge: Edge) -> None:
         """Emits the assignments that end an edge."""
@@ -99,9 +98,13 @@ class Carried:
                 if value is not self._heads[path]:
                     slot.assign(value)
 
+    def _is_literal(self, path: Path) -> bool:
+        return not isinstance(self._starts[path], Number)
+
     def _layout(self) -> dict[Path, object]:
+        """What the IR depends on. A guess that proves right changes nothing."""
         return {
-            path: (kind, type(like), like.operand.type.lanes)
+            path: (GUESSES.get(kind, kind), type(like), like.operand.type.lanes)
             for path, (kind, like) in self._types.items()
         }
 

@@ -1,8 +1,8 @@
 """The element types. Each is a class, so that it annotates, and calling it casts."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
-import ml_dtypes
 import numpy as np
 
 from cubepy.errors import DTypeError
@@ -21,7 +21,7 @@ class DType(type):
         name: The type's name, such as `"bf16"`.
         bits: Its width in bits.
         itemsize: Its width in bytes.
-        numpy: The NumPy dtype that holds it on the host.
+        numpy_name: The name of the NumPy dtype that holds it on the host.
         ir: Its type in the IR.
         is_float: Whether it is a floating-point type.
         is_integer: Whether it is a signed or unsigned integer; `bool_` is neither.
@@ -32,7 +32,7 @@ class DType(type):
     name: str
     bits: int
     itemsize: int
-    numpy: np.dtype[Any]
+    numpy_name: str
     ir: ScalarType
     is_float: bool
     is_integer: bool
@@ -45,19 +45,27 @@ class DType(type):
         bases: tuple[type, ...],
         namespace: dict[str, Any],
         ir: ScalarType,
-        host: Any,
+        host: str,
     ) -> "DType":
         cls = super().__new__(mcs, name, bases, namespace)
-        cls.name, cls.ir, cls.numpy = name, ir, np.dtype(host)
+        cls.name, cls.ir, cls.numpy_name = name, ir, host
         cls.bits, cls.itemsize = ir.bits, ir.bytes
         cls.is_float = ir.kind is Kind.FLOAT
         cls.is_signed = ir.kind is Kind.SIGNED
         cls.is_integer = cls.is_signed or ir.kind is Kind.UNSIGNED
         low = -(1 << ir.bits - 1) if cls.is_signed else 0
         cls.limits = (low, low + (1 << ir.bits) - 1) if cls.is_integer else (0, 1)
-        for key in (ir, ir.name, cls.numpy, cls.numpy.name):
+        for key in (ir, ir.name, host):
             _KNOWN.setdefault(key, cls)
         return cls
+
+    @property
+    def numpy(cls) -> np.dtype[Any]:
+        """The NumPy dtype that holds it on the host."""
+        if cls.numpy_name not in np.sctypeDict:
+            # It teaches NumPy bf16 and FP8, but is slow to import.
+            import_module("ml_dtypes")
+        return np.dtype(cls.numpy_name)
 
     @staticmethod
     def of(dtype: object) -> "DType":
@@ -69,8 +77,8 @@ class DType(type):
         if isinstance(dtype, DType):
             return dtype
         key = np.dtype(dtype) if isinstance(dtype, type) else dtype
-        if isinstance(key, np.dtype) and not key.isnative:
-            key = key.newbyteorder()
+        if key not in _KNOWN and isinstance(key, np.dtype) and key.name in _KNOWN:
+            _KNOWN[key] = _KNOWN[key.name]
         if key not in _KNOWN:
             names = ", ".join(dict.fromkeys(known.name for known in _KNOWN.values()))
             raise DTypeError(f"{key} is not an element type; use one of {names}")
@@ -93,7 +101,7 @@ if TYPE_CHECKING:
 
     class Float(float):
         def __new__(cls, value: object) -> Self: ...
-        def __init_subclass__(cls, ir: ScalarType, host: Any) -> None: ...
+        def __init_subclass__(cls, ir: ScalarType, host: str) -> None: ...
         def __add__(self, other: float, /) -> Self: ...
         def __radd__(self, other: float, /) -> Self: ...
         def __sub__(self, other: float, /) -> Self: ...
@@ -111,7 +119,7 @@ if TYPE_CHECKING:
 
     class Integer(int):
         def __new__(cls, value: object) -> Self: ...
-        def __init_subclass__(cls, ir: ScalarType, host: Any) -> None: ...
+        def __init_subclass__(cls, ir: ScalarType, host: str) -> None: ...
         def __add__(self, other: int, /) -> Self: ...
         def __radd__(self, other: int, /) -> Self: ...
         def __sub__(self, other: int, /) -> Self: ...
@@ -140,65 +148,65 @@ else:
     Float = Integer = object
 
 
-class bool_(Integer, metaclass=DType, ir=types.BOOL, host=np.bool_):
+class bool_(Integer, metaclass=DType, ir=types.BOOL, host="bool"):
     """A truth value, stored in one byte."""
 
 
-class i8(Integer, metaclass=DType, ir=types.I8, host=np.int8):
+class i8(Integer, metaclass=DType, ir=types.I8, host="int8"):
     """A signed integer of 8 bits."""
 
 
-class i16(Integer, metaclass=DType, ir=types.I16, host=np.int16):
+class i16(Integer, metaclass=DType, ir=types.I16, host="int16"):
     """A signed integer of 16 bits."""
 
 
-class i32(Integer, metaclass=DType, ir=types.I32, host=np.int32):
+class i32(Integer, metaclass=DType, ir=types.I32, host="int32"):
     """A signed integer of 32 bits."""
 
 
-class i64(Integer, metaclass=DType, ir=types.I64, host=np.int64):
+class i64(Integer, metaclass=DType, ir=types.I64, host="int64"):
     """A signed integer of 64 bits."""
 
 
-class u8(Integer, metaclass=DType, ir=types.U8, host=np.uint8):
+class u8(Integer, metaclass=DType, ir=types.U8, host="uint8"):
     """An unsigned integer of 8 bits."""
 
 
-class u16(Integer, metaclass=DType, ir=types.U16, host=np.uint16):
+class u16(Integer, metaclass=DType, ir=types.U16, host="uint16"):
     """An unsigned integer of 16 bits."""
 
 
-class u32(Integer, metaclass=DType, ir=types.U32, host=np.uint32):
+class u32(Integer, metaclass=DType, ir=types.U32, host="uint32"):
     """An unsigned integer of 32 bits."""
 
 
-class u64(Integer, metaclass=DType, ir=types.U64, host=np.uint64):
+class u64(Integer, metaclass=DType, ir=types.U64, host="uint64"):
     """An unsigned integer of 64 bits."""
 
 
-class f16(Float, metaclass=DType, ir=types.F16, host=np.float16):
+class f16(Float, metaclass=DType, ir=types.F16, host="float16"):
     """IEEE half precision."""
 
 
-class bf16(Float, metaclass=DType, ir=types.BF16, host=ml_dtypes.bfloat16):
+class bf16(Float, metaclass=DType, ir=types.BF16, host="bfloat16"):
     """The upper 16 bits of an f32."""
 
 
-class f32(Float, metaclass=DType, ir=types.F32, host=np.float32):
+class f32(Float, metaclass=DType, ir=types.F32, host="float32"):
     """IEEE single precision."""
 
 
-class tf32(Float, metaclass=DType, ir=types.TF32, host=np.float32):
+class tf32(Float, metaclass=DType, ir=types.TF32, host="float32"):
     """An f32 rounded to 10 bits of mantissa, as tensor cores take it."""
 
 
-class f64(Float, metaclass=DType, ir=types.F64, host=np.float64):
+class f64(Float, metaclass=DType, ir=types.F64, host="float64"):
     """IEEE double precision."""
 
 
-class e4m3(Float, metaclass=DType, ir=types.E4M3, host=ml_dtypes.float8_e4m3fn):
+class e4m3(Float, metaclass=DType, ir=types.E4M3, host="float8_e4m3fn"):
     """FP8 that reaches 448 and has no infinity. Casts to it saturate."""
 
 
-class e5m2(Float, metaclass=DType, ir=types.E5M2, host=ml_dtypes.float8_e5m2):
+class e5m2(Float, metaclass=DType, ir=types.E5M2, host="float8_e5m2"):
     """FP8 that reaches 57,344. Casts to it saturate."""

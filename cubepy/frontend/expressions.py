@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from cubepy.errors import KernelError
@@ -38,11 +38,20 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Name):
         frame.bind(target.id, value)
     elif isinstance(target, ast.Subscript):
-        changing(frame, evaluate(frame, target.value))[evaluate(frame, target.slice)] = value
+        store_item(frame, evaluate(frame, target.value), evaluate(frame, target.slice), value)
     elif isinstance(target, ast.Attribute):
         setattr(changing(frame, evaluate(frame, target.value)), mangled(frame, target.attr), value)
     elif isinstance(target, (ast.Tuple, ast.List)):
         _unpack(frame, target.elts, list(unrolled_values(frame, value)))
+
+
+def store_item(frame: Frame, owner: Any, key: object, value: object) -> None:
+    """`owner[key] = value`. A class's own `__setitem__` is a call like any other."""
+    method = getattr(owner, "__setitem__", None)
+    if isinstance(method, MethodType):
+        call(frame, method, [key, value], {})
+    else:
+        changing(frame, owner)[key] = value
 
 
 def changing(frame: Frame, owner: Any) -> Any:
@@ -108,7 +117,10 @@ def _items(frame: Frame, nodes: Iterable[ast.expr]) -> list[Any]:
 
 
 def _binary(frame: Frame, node: ast.BinOp) -> Any:
-    result = BINARY[type(node.op)](evaluate(frame, node.left), evaluate(frame, node.right))
+    left, right = evaluate(frame, node.left), evaluate(frame, node.right)
+    if type(left) is str and isinstance(node.op, ast.Mod) and not is_comptime(right):
+        raise KernelError("% cannot format a device value; use an f-string")
+    result = BINARY[type(node.op)](left, right)
     return _made(frame, result) if type(result) in CONTAINERS else result
 
 

@@ -1,6 +1,6 @@
 """What scalars and vectors have in common: an operand of the IR, its kind, and conversions."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from cubepy.frontend.folding import fold_cast, overflows
 from cubepy.frontend.intervals import Interval, within
 from cubepy.frontend.promotion import ELEMENTS, Literal
 from cubepy.ir.operations import Binary, BinaryOp, Cast, MakeVector
-from cubepy.ir.types import STORAGE_FLOATS, Type, VectorType
+from cubepy.ir.types import F16, STORAGE_FLOATS, Type, VectorType
 from cubepy.ir.values import Constant, Operand, Value
 
 
@@ -58,7 +58,8 @@ class Number:
             return type(self)(operand, kind, interval)
         if isinstance(operand, Constant):
             return type(self)(Constant(fold_cast(operand.value, kind), kind.ir), kind)
-        if source.ir in STORAGE_FLOATS and kind.ir is not f32.ir:
+        direct = kind.ir is f32.ir or (source.bits == 8 and kind.ir is F16)
+        if source.ir in STORAGE_FLOATS and not direct:
             return self.converted(f32).converted(kind)
         out = Value(ir_type(kind, operand.type.lanes))
         if kind is bool_:
@@ -67,12 +68,22 @@ class Number:
         return type(self)(current().emit(Cast(out, operand)).out, kind, interval)
 
 
-class Deferred(ABC):
+class Deferred:
     """A global, such as `UNIT_POS`, that stands for a number of the kernel being traced."""
 
-    @abstractmethod
+    def __init__(self, name: str, compute: Callable[[], Any]) -> None:
+        self._name = name
+        self._compute = compute
+
     def resolve(self) -> Any:
         """The number, in the current trace."""
+        number = self._compute()
+        if isinstance(number, Number) and isinstance(number.operand, Value):
+            number.operand.name = number.operand.name or self._name.lower()
+        return number
+
+    def __repr__(self) -> str:
+        return self._name
 
 
 def ir_type(kind: DType, lanes: int) -> Type:

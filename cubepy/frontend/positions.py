@@ -22,19 +22,6 @@ class Global(Deferred):
 
     __array_ufunc__ = None
 
-    def __init__(self, name: str, compute: Callable[[], Any]) -> None:
-        self._name = name
-        self._compute = compute
-
-    def resolve(self) -> Any:
-        number = self._compute()
-        if isinstance(number, Scalar) and isinstance(number.operand, Value):
-            number.operand.name = number.operand.name or self._name.lower()
-        return number
-
-    def __repr__(self) -> str:
-        return self._name
-
 
 def _forward(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
     def method(self: Global, *others: object) -> Any:

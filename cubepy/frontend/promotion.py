@@ -14,7 +14,7 @@ Literal = bool | int | float
 
 
 def _kind(name: str, like: DType) -> DType:
-    return DType(name, (), {}, ir=like.ir, host=like.numpy)
+    return DType(name, (), {}, ir=like.ir, host=like.numpy_name)
 
 
 INT, WIDE_INT = _kind("int", i32), _kind("int", i64)

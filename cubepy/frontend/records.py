@@ -90,10 +90,8 @@ def mutables(roots: Iterable[object]) -> list[object]:
 
 
 def is_python_state(value: object) -> bool:
-    """Whether storing into a value changes Python's memory, and not the device's."""
-    if isinstance(value, (*CONTAINERS, type, ModuleType, FunctionType)):
-        return True
-    return not _is_opaque(value.__class__) and not hasattr(value.__class__, "__setitem__")
+    """Whether setting a value's attribute or item changes Python's memory, not the device's."""
+    return isinstance(value, (type, ModuleType)) or not _is_opaque(value.__class__)
 
 
 def contents(value: Any) -> list[object]:

@@ -1,6 +1,7 @@
 """Device scalars, and the conversions between Python's values and the IR's."""
 
 import operator
+from functools import lru_cache
 from typing import Any
 
 from cubepy.errors import KernelError
@@ -96,10 +97,18 @@ def index(value: object) -> Scalar:
     """
     if type(value) is Scalar and value.kind is INT:
         return value
+    if type(value) is int:
+        return _int_constant(value)
     number = on_device(value)
     if not isinstance(number, Scalar) or number.kind.is_float:
         raise KernelError(f"an integer is needed here, not {describe(value)}; cast it with int(x)")
     return number.converted(INT if fits_int(number) else WIDE_INT)
+
+
+@lru_cache(maxsize=4096)
+def _int_constant(value: int) -> Scalar:
+    kind = INT if literal_kind(value) is INT else WIDE_INT
+    return Scalar(literal(value, kind), kind)
 
 
 def fits_int(number: Number) -> bool:

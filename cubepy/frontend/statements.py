@@ -16,6 +16,7 @@ from cubepy.frontend.expressions import (
     condition,
     evaluate,
     make_function,
+    store_item,
 )
 from cubepy.frontend.frames import Frame, Locals, Target
 from cubepy.frontend.loops import arrive, range_loop, unrolled_loop, while_loop
@@ -93,13 +94,13 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
     if isinstance(target, ast.Name):
         frame.bind(target.id, updated(frame.read(target.id)))
         return True
-    owner = changing(frame, evaluate(frame, target.value))
+    owner = evaluate(frame, target.value)
     if isinstance(target, ast.Subscript):
         key = evaluate(frame, target.slice)
-        owner[key] = updated(owner[key])
+        store_item(frame, owner, key, updated(owner[key]))
     else:
         name = mangled(frame, target.attr)
-        setattr(owner, name, updated(attribute(frame, owner, name)))
+        setattr(changing(frame, owner), name, updated(attribute(frame, owner, name)))
     return True
 
 

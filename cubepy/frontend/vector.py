@@ -1,7 +1,7 @@
 """Short vectors: several numbers that load, compute and store together."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
 from typing_extensions import TypeVar
@@ -13,7 +13,7 @@ from cubepy.frontend.element_types import DType, bool_
 from cubepy.frontend.number import Number, ir_type, spread
 from cubepy.frontend.operators import Operators
 from cubepy.frontend.scalar import Scalar, lower, on_device, term
-from cubepy.ir.operations import Extract, MakeVector
+from cubepy.ir.operations import Extract, MakeVector, Permute
 from cubepy.ir.values import Operand, Value
 
 T = TypeVar("T", covariant=True, default=Any)
@@ -69,6 +69,28 @@ class Vector(Operators, Generic[T]):
     def cast(self, dtype: Any) -> "Vector[Any]":
         """The lanes as another type: `dtype(v)`, in a form that type checkers can follow."""
         return self.converted(DType.of(dtype))
+
+    def permuted(self, lanes: Iterable[int], other: "Vector[T] | None" = None) -> "Vector[T]":
+        """A vector of the lanes with these numbers. On a CPU it is one shuffle instruction.
+
+        Args:
+            lanes: A power-of-two count of numbers, known at compile time.
+            other: A vector of the same type, whose lanes are numbered on from this one's.
+        """
+        picks, size = tuple(map(operator.index, lanes)), len(self)
+        _check_size(len(picks))
+        second = self if other is None else other
+        if not isinstance(second, Vector) or second.operand.type != self.operand.type:
+            raise KernelError(f"{self!r} cannot be permuted with {second!r}; use one of its type")
+        count = size if other is None else 2 * size
+        if outside := [lane for lane in picks if not 0 <= lane < count]:
+            raise KernelError(f"lane {outside[0]} is not among the lanes 0 to {count - 1}")
+        if size == 1 or len(picks) == 1:
+            return Vector.of(*[(self, second)[lane // size][lane % size] for lane in picks])
+        out = Value(ir_type(self.kind, len(picks)))
+        return Vector(
+            current().emit(Permute(out, self.operand, second.operand, picks)).out, self.kind
+        )
 
     def __len__(self) -> int:
         return self.operand.type.lanes

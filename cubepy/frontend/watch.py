@@ -81,6 +81,15 @@ class Watched:
         self._contents = [(value, contents(value)) for value in mutables(values)]
 
 
+def outer_values(function: object) -> list[object]:
+    """What the closure cells and named globals of a user's plain function or method hold now."""
+    plain = getattr(function, "__func__", function)
+    if not isinstance(plain, FunctionType) or _is_library(plain.__code__.co_filename):
+        return []
+    named = [plain.__globals__.get(name) for name in plain.__code__.co_names]
+    return named + [cell_value(cell) for cell in plain.__closure__ or ()]
+
+
 def cell_value(cell: CellType) -> object:
     """What a closure cell holds, or `MISSING`."""
     try:

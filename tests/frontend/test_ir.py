@@ -25,7 +25,7 @@ def test_a_whole_kernel():
         staged = SharedMemory(f16, CUBE_DIM)
         staged[UNIT_POS] = x[UNIT_POS] * scale
         sync_cube()
-        x[UNIT_POS] = staged[CUBE_DIM - 1 - UNIT_POS]
+        x[UNIT_POS] = staged[UNIT_POS ^ (CUBE_DIM - 1)]
 
     assert print_ir(traced(reverse).definition).splitlines() == [
         "kernel reverse(@x: global f16[], %x_len: i32, %scale: f32):",
@@ -37,7 +37,7 @@ def test_a_whole_kernel():
         "  %3: f16 = cast %2",
         "  store @staged[%unit_pos_x], %3",
         "  sync_cube",
-        "  %4: i32 = sub 63, %unit_pos_x",
+        "  %4: i32 = xor %unit_pos_x, 63",
         "  %5: f16 = load @staged[%4]",
         "  store @x[%unit_pos_x], %5",
     ]

@@ -241,6 +241,41 @@ def test_python_objects_change_only_in_the_region_that_made_them():
     assert "  store @out[%i], 6.0" in ir_of(allowed)
 
 
+LOG = []
+
+
+class Box:
+    def __setitem__(self, key, value):
+        self.value = value
+
+
+def test_a_plain_helper_cannot_hide_a_change():
+    count = 0
+
+    def log():
+        LOG.append(1)
+
+    def bump():
+        nonlocal count
+        count += 1
+
+    @refused("a Python list from outside")
+    def _(n: int):
+        if n:
+            log()  # here
+
+    @refused(r"bump\(\) rebinds a global or nonlocal name")
+    def _(n: int):
+        for _ in range(n):
+            bump()  # here
+
+    @refused("a Python Box from outside")
+    def _(n: int):
+        box = Box()
+        if n:
+            box[0] = 1  # here
+
+
 def test_a_list_that_one_path_returns_cannot_change_on_another():
     @refused("a Python list from outside")
     def _(out: Tensor, n: int):

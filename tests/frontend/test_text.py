@@ -32,6 +32,10 @@ def test_text_with_a_device_value_can_only_be_printed():
     def _(n: int):
         print(str(n) == "1")  # here
 
+    @refused("cannot format a device value; use an f-string")
+    def _(n: int):
+        print(AWKWARD % n)  # here
+
     @refused("prints whole lines")
     def _():
         print(1, end="")  # here
