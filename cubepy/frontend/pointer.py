@@ -10,6 +10,7 @@ from cubepy.errors import KernelError
 from cubepy.frontend.arguments import comptime_int, device_int
 from cubepy.frontend.bounds import Axis, Span, flatten, is_unit
 from cubepy.frontend.builder import current
+from cubepy.frontend.displacement import constant_last
 from cubepy.frontend.element_types import DType, u32
 from cubepy.frontend.number import ir_type
 from cubepy.frontend.scalar import describe, lower, wrap
@@ -154,7 +155,10 @@ class Pointer(Generic[T]):
 
     def _address_at(self, index: int, spans: Sequence[Span] = ()) -> Address:
         bounds = tuple(span.bound() for span in spans)
-        return Address(self.memory, lower(index), ir_type(self.dtype, self._lanes), bounds)
+        place = lower(index)
+        if self.memory.space is Space.SHARED and current().device.is_gpu:
+            place = constant_last(place)
+        return Address(self.memory, place, ir_type(self.dtype, self._lanes), bounds)
 
     def _pieces(self, count: int) -> list[Address]:
         """The addresses of the equal parts in which the device accesses `count` elements."""

@@ -8,6 +8,7 @@ from cubepy.errors import InvalidConfigError, KernelError
 from cubepy.frontend.arguments import comptime_int
 from cubepy.frontend.bits import reinterpret
 from cubepy.frontend.builder import current
+from cubepy.frontend.displacement import constant_last
 from cubepy.frontend.element_types import (
     DType,
     bf16,
@@ -44,6 +45,7 @@ _FAMILIES: dict[tuple[DType, ...], DType] = {
 }
 _SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
 _FIELD_BYTES = 2**18
+_LOW_WORD = 2**32 - 1
 
 
 @frozen
@@ -175,7 +177,7 @@ def _descriptor(value: object, name: str) -> Operand:
 
 
 def wgmma_descriptor(
-    start: Pointer, leading_bytes: int, stride_bytes: int, swizzle_bytes: int
+    start: Pointer, leading_bytes: int, stride_bytes: int, swizzle_bytes: int, offset: int = 0
 ) -> u64:
     """Describes an operand in shared memory to `wgmma`. Adding `size >> 4` moves it `size` bytes.
 
@@ -186,6 +188,8 @@ def wgmma_descriptor(
         stride_bytes: The step between groups of 8 rows; along M or N, except for a swizzled
             operand that is contiguous along that axis, where it is along K.
         swizzle_bytes: The swizzle's span: 0, 32, 64 or 128.
+        offset: Elements to move on from `start`, in whole 16 bytes. Descriptors that differ only
+            in this cost one addition each.
     """
     if comptime_int(swizzle_bytes, "a descriptor's swizzle") not in _SWIZZLE_CODES:
         raise KernelError(f"a swizzle spans 0, 32, 64 or 128 bytes, not {swizzle_bytes}")
@@ -198,7 +202,9 @@ def wgmma_descriptor(
             raise KernelError(f"a descriptor's {name} is a multiple of 16, not {step}")
         fields |= step >> 4 << shift
     # In a cluster, the address carries the cube's rank in its high bits.
-    return u64((shared_address(start) & (_FIELD_BYTES - 1)) >> 4) | fields
+    first = ((shared_address(start) & (_FIELD_BYTES - 1)) >> 4) + (fields & _LOW_WORD)
+    moved = wrap(constant_last(lower(offset, i32), unit=16 // start.dtype.itemsize))
+    return u64(first + u32(moved)) | (fields & ~_LOW_WORD)
 
 
 def wgmma_fence() -> None:

@@ -1,5 +1,6 @@
 """The batch level: which cube computes which tile of the output."""
 
+from cubepy_matmul.components.batch.balanced import Balanced
 from cubepy_matmul.components.batch.cube_count import (
     CubeCountPlan,
     CubeCountStrategy,
@@ -28,6 +29,7 @@ from cubepy_matmul.components.batch.swapped import Swapped
 from cubepy_matmul.components.batch.work_list import WorkList
 
 __all__ = [
+    "Balanced",
     "BatchMatmul",
     "ColMajor",
     "CubeCountInput",

@@ -123,9 +123,7 @@ class ListedJobs:
     @cube
     def job(self, index: int) -> Job:
         item, other = self.order.place(index, int(self.listed[0]), self.across)
-        group, start, end = [
-            assume_non_negative(int(x)) for x in self.items.at(item, 0).load(4)[:3]
-        ]
+        group, start, end, _ = [assume_non_negative(int(x)) for x in self.items.at(item, 0).load(4)]
         below, depth = row_in_cluster(self.extent.m), Span(0, self.k)
         if self.along_rows:
             cols = Span(assume_non_negative(other * self.extent.n), self.others)

@@ -12,6 +12,7 @@ from cubepy_matmul.components.global_.read.distribution import (
     Tilewise,
     VectorGrid,
 )
+from cubepy_matmul.components.global_.read.packer import Packer
 from cubepy_matmul.components.global_.read.protocol import (
     Cursor,
     Route,
@@ -38,6 +39,7 @@ __all__ = [
     "GlobalMatmul",
     "MultiStage",
     "Ordered",
+    "Packer",
     "PlaneWriter",
     "Ports",
     "Reader",

@@ -9,7 +9,6 @@ from cubepy import (
     DeviceProperties,
     Feature,
     InvalidConfigError,
-    assume_non_negative,
     copy_async_commit,
     copy_async_wait,
     cube,
@@ -34,7 +33,7 @@ from cubepy_matmul.components.stage.protocol import Sums
 #: The registers of an SM.
 _REGISTER_FILE = 65536
 #: The registers that a producer keeps, by the hungriest way in which it reads.
-_PRODUCER_REGISTERS = {Transfer.TMA: 40, Transfer.ASYNC: 72, Transfer.REGISTERS: 104}
+_PRODUCER_REGISTERS = {Transfer.TMA: 24, Transfer.ASYNC: 72, Transfer.REGISTERS: 104}
 
 
 @frozen
@@ -89,7 +88,7 @@ class Specialized:
         else:
             if budget:
                 grow_registers(budget[1])
-            seat = Seat(assume_non_negative(seat.plane - first_consumer), seat.lane)
+            seat = Seat((seat.plane - first_consumer) % PLANE_DIM, seat.lane)
             self._consume(jobs, ports, core, channel, seat)
         if CUBE_CLUSTER_DIM > 1:
             sync_cluster()  # no cube may leave while another can still signal it

@@ -98,6 +98,8 @@ class BlockSums(PlainSums):
             if m:
                 self.wait(0)
                 self._fold(range(m - 1, m))
+                # Else the compiler may put the fold off, and keep a copy of the block for it.
+                pin_registers(self.total.slice((m - 1) * len(self.block), len(self.block)))
             pin_registers(self.block)
             self.partition.multiply(lhs, rhs, range(m, m + 1), self.block, fresh=True)
 

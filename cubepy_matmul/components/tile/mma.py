@@ -100,7 +100,7 @@ class Mma:
         across = self.size.k // (4 * _packed(tile.dtype))
         row_major = tile.layout is MatrixLayout.ROW_MAJOR
         if tile.dtype.bits == 16 or (row_major and tile.dtype.bits <= 32):
-            fragment = _load_matrices(tile, down, across, lane)
+            fragment = _load_matrices(tile, side, down, across, lane)
         else:
             fragment = [
                 [tile.at(8 * i + lane // 4, 4 * j + lane % 4).load(1) for j in range(across)]
@@ -125,23 +125,29 @@ class Mma:
 
 
 @cube
-def _load_matrices(tile: StridedTile, down: int, across: int, lane: int) -> Fragment:
-    """Loads blocks two by two, or one by two if the rows are an odd count of blocks."""
-    tall = 2 - down % 2
+def _load_matrices(tile: StridedTile, side: Side, down: int, across: int, lane: int) -> Fragment:
+    """Loads blocks two by two, or one by two if the rows are an odd count of blocks.
+
+    They come in the order in which `mma.sync` takes them, so that no register has to move.
+    """
+    tall, step = 2 - down % 2, 16 // tile.dtype.itemsize
     transposed = tile.layout is MatrixLayout.COL_MAJOR
-    step = 16 // tile.dtype.itemsize
-    block, line = lane // 8 % (2 * tall), lane % 8
-    row, k = block % tall * 8, block // tall * step
-    row, k = (row, k + line) if transposed else (row + line, k)
+
+    def place(block: int) -> tuple[int, int]:
+        return (block % 2, block // 2) if side is Side.LHS else (block // 2 % tall, block % 2)
+
+    below, beyond = place(lane // 8)
+    line, depth = tile.layout.in_memory_order(lane % 8, 0)
+    row, k = 8 * below + line, step * beyond + depth
     loaded = {
-        (i, j): load_matrix(tile.at(8 * i + row, step * j + k), 2 * tall, transposed)
+        (i + place(block)[0], j + place(block)[1]): register
         for i in range(0, down, tall)
         for j in range(0, across, 2)
+        for block, register in enumerate(
+            load_matrix(tile.at(8 * i + row, step * j + k), 2 * tall, transposed)
+        )
     }
-    return [
-        [loaded[i - i % tall, j - j % 2][j % 2 * tall + i % tall] for j in range(across)]
-        for i in range(down)
-    ]
+    return [[loaded[i, j] for j in range(across)] for i in range(down)]
 
 
 @cube

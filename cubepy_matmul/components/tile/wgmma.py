@@ -76,9 +76,8 @@ class Wgmma:
         size, span = tile.dtype.itemsize, tile.swizzle.span
         transposed = tile.layout is MatrixLayout.COL_MAJOR
         leading = max(tile.panel_stride * size, 16) if transposed else 16
-        # All the tiles of a stage share one descriptor, and add their start to it.
-        first = wgmma_descriptor(tile.memory.at(0), leading, 8 * span, span)
-        return Descriptor(first + u64(tile.start // (16 // size)), tile.dtype, transposed)
+        bits = wgmma_descriptor(tile.memory.at(0), leading, 8 * span, span, offset=tile.start)
+        return Descriptor(bits, tile.dtype, transposed)
 
     @cube
     def execute(
