@@ -13,7 +13,13 @@ from functools import cache
 
 from cubepy.cpu.compiler import LIBRARY, compile_library, load_library
 
-_FLAGS = ("-O2", "-ftree-vectorize", "-ffp-contract=fast", "-fno-semantic-interposition", "-pthread")
+_FLAGS = (
+    "-O2",
+    "-ftree-vectorize",
+    "-ffp-contract=fast",
+    "-fno-semantic-interposition",
+    "-pthread",
+)
 
 
 class Status(IntEnum):

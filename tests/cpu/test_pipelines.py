@@ -160,7 +160,11 @@ def test_the_hopper_pipeline_runs_clean(client):
         (Fault.NO_FIRST_SYNC, r"initialisation .* sync_cluster\(\) first", ["load b", "init full"]),
         (Fault.NO_LAST_SYNC, "exited", ["release"]),
         (Fault.NO_EMPTY_WAIT, "arrives .* once too often", ["expect"]),
-        (Fault.NO_FULL_WAIT, "wgmma that reads .* `lhs`.* TMA load by unit 128", ["wgmma", "load a"]),
+        (
+            Fault.NO_FULL_WAIT,
+            "wgmma that reads .* `lhs`.* TMA load by unit 128",
+            ["wgmma", "load a"],
+        ),
         (Fault.WRONG_PARITY, "with that phase's parity", ["load b"]),
         (Fault.COUNT_TOO_SMALL, "check the count of the barrier", ["load b"]),
         (Fault.TOO_FEW_BYTES, "ends before the copy lands", ["load b", "expect"]),
@@ -277,7 +281,8 @@ def ampere(x, out, fault: int):
     total = 0.0
     for step in range(STEPS):
         if step + 1 < STEPS:
-            copy_async(tiles.at((step + 1) % 2 * 64 + UNIT_POS), x.at(step + 1, UNIT_POS), 1)  # @next
+            spare = tiles.at((step + 1) % 2 * 64 + UNIT_POS)
+            copy_async(spare, x.at(step + 1, UNIT_POS), 1)  # @next
         if fault != Fault.NO_COMMIT:
             copy_async_commit()
         if fault != Fault.NO_WAIT:

@@ -9,8 +9,9 @@
 #ifdef __APPLE__
 #define CUBEPY_FUNCTION(name) ".text\n.globl _" #name "\n.p2align 4\n_" #name ":\n"
 #else
-#define CUBEPY_FUNCTION(name) \
-  ".text\n.globl " #name "\n.hidden " #name "\n.type " #name ", %function\n.p2align 4\n" #name ":\n"
+#define CUBEPY_FUNCTION(name)                                                                      \
+  ".text\n.globl " #name "\n.hidden " #name "\n.type " #name ", %function\n.p2align 4\n" #name ":" \
+                                                                                               "\n"
 #endif
 
 // Where a new context first returns to. It finds `start` and its argument in saved registers.
@@ -104,8 +105,10 @@ u8* Pages::reserve(size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) {
-    throw Fault{format("there is no room for the %zu bytes that a cube needs; use fewer units, "
-                       "or smaller local arrays", bytes)};
+    throw Fault{
+        format("there is no room for the %zu bytes that a cube needs; use fewer units, "
+               "or smaller local arrays",
+               bytes)};
   }
   if (start_) munmap(start_, bytes_);
   bytes_ = bytes;

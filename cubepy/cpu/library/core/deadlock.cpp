@@ -15,7 +15,8 @@ std::string Scheduler::describe_deadlock() {
     const Fiber& first = fibers_[start];
     const std::string common = state(first);
     end = start + 1;
-    while (end < fibers_.size() && fibers_[end].cube == first.cube && state(fibers_[end]) == common) {
+    while (end < fibers_.size() && fibers_[end].cube == first.cube &&
+           state(fibers_[end]) == common) {
       ++end;
     }
     const int last = fibers_[end - 1].position;

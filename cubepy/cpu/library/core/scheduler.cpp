@@ -117,7 +117,8 @@ void Scheduler::start_cluster() {
     fiber.heartbeat = seen_heartbeat_;
     fiber.exited = false;
     fiber.spins = 0;
-    fiber.context = make_context(stack_base_ + (fiber.index + 1) * stack_pitch_, fiber_main, &fiber);
+    fiber.context =
+        make_context(stack_base_ + (fiber.index + 1) * stack_pitch_, fiber_main, &fiber);
     ++fiber.plane->live;
     wake(fiber);
   }
@@ -189,8 +190,10 @@ bool Scheduler::meet(Meeting& meeting, Fiber& fiber, Site site, const char* inst
   fiber.operands = operands;
   if (!meeting.present.empty() && meeting.present[0]->instruction != instruction) {
     const Fiber& other = *meeting.present[0];
-    fault(fiber, site, "reaches %s while unit %d waits for it in %s at %s; both must take the "
-          "same path", instruction, other.position, other.instruction, line_of(other.site).c_str());
+    fault(fiber, site,
+          "reaches %s while unit %d waits for it in %s at %s; both must take the "
+          "same path",
+          instruction, other.position, other.instruction, line_of(other.site).c_str());
   }
   meeting.present.push_back(&fiber);
   if (int(meeting.present.size()) == meeting.live) return true;

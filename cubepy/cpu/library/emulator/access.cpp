@@ -42,26 +42,32 @@ constexpr char REFILL_REMEDY[] =
     "barrier that says so, and the wait on it";
 
 [[noreturn, gnu::cold]] void report(const Step& step, Use use, int rank, const Hazard& hazard) {
-  std::string access = format("%s %s", WORDS[int(use)].verb, describe_offset(step.gpu, hazard.offset).c_str());
+  std::string access =
+      format("%s %s", WORDS[int(use)].verb, describe_offset(step.gpu, hazard.offset).c_str());
   if (rank != step.rank()) access += " in " + step.gpu.first_unit(rank).cube_name();
   if (hazard.kind == Hazard::unwritten) {
-    fault(step.fiber, step.site, "%s before anything has written it; if another unit writes it, a "
-          "barrier is missing", access.c_str());
+    fault(step.fiber, step.site,
+          "%s before anything has written it; if another unit writes it, a "
+          "barrier is missing",
+          access.c_str());
   }
   const auto& earlier = WORDS[int(hazard.earlier.use)];
   const std::string other = who_and_where(step.gpu, hazard.earlier);
   if (hazard.kind == Hazard::live_barrier) {
-    fault(step.fiber, step.site, "%s, which holds the barrier initialised by %s; invalidate that "
-          "barrier first", access.c_str(), other.c_str());
+    fault(step.fiber, step.site,
+          "%s, which holds the barrier initialised by %s; invalidate that "
+          "barrier first",
+          access.c_str(), other.c_str());
   }
   if (hazard.kind == Hazard::unfenced) {
-    fault(step.fiber, step.site, "%s, in a race with the %s by %s; call fence_async_proxy() "
+    fault(step.fiber, step.site,
+          "%s, in a race with the %s by %s; call fence_async_proxy() "
           "between them, since a barrier alone does not order TMA or wgmma after a plain access",
           access.c_str(), earlier.noun, other.c_str());
   }
   const bool refill = use == Use::tma_load || use == Use::copy_async;
-  fault(step.fiber, step.site, "%s, in a race with the %s by %s; %s%s", access.c_str(), earlier.noun,
-        other.c_str(), earlier.remedy, refill ? REFILL_REMEDY : "");
+  fault(step.fiber, step.site, "%s, in a race with the %s by %s; %s%s", access.c_str(),
+        earlier.noun, other.c_str(), earlier.remedy, refill ? REFILL_REMEDY : "");
 }
 
 // A fast kernel copies only the rows that exist, and computes on the stale rest without storing
@@ -86,7 +92,8 @@ void check_overlap(const Step& step, Access access) {
   CubeState& cube = step.cube();
   if (cube.waited_for_previous || !step.gpu.spec().check_races) return;
   if (access != Access::read) {
-    fault(step.fiber, step.site, "writes global memory in a launch with overlap=True, so the "
+    fault(step.fiber, step.site,
+          "writes global memory in a launch with overlap=True, so the "
           "kernel before may still be using it; call wait_for_previous_kernel() first");
   }
   if (!cube.early_read) cube.early_read = step.touch(Use::load);
@@ -96,30 +103,32 @@ void check_overlap(const Step& step, Access access) {
 
 std::string describe_offset(const Gpu& gpu, int offset) {
   const int index = find_block(gpu, offset);
-  if (index < 0 || !*gpu.spec().blocks[index].name) return format("byte %d of shared memory", offset);
+  if (index < 0 || !*gpu.spec().blocks[index].name)
+    return format("byte %d of shared memory", offset);
   const SharedBlock& block = gpu.spec().blocks[index];
-  return format("byte %d of `%s` (byte %d of shared memory)", offset - block.offset, block.name, offset);
+  return format("byte %d of `%s` (byte %d of shared memory)", offset - block.offset, block.name,
+                offset);
 }
 
-int shared_offset(const Step& step, const void* address, int bytes, int alignment, const char* what) {
-  const i64 offset = static_cast<const u8*>(address) - step.fiber.shared;
+void report_bad_offset(const Step& step, i64 offset, int bytes, int alignment, const char* what) {
   if (offset < 0 || offset + bytes > step.gpu.spec().shared_bytes) {
-    fault(step.fiber, step.site, "is out of bounds: %s takes bytes %lld to %lld of shared memory, "
-          "which has %d", what, offset, offset + bytes - 1, step.gpu.spec().shared_bytes);
+    fault(step.fiber, step.site,
+          "is out of bounds: %s takes bytes %lld to %lld of shared memory, "
+          "which has %d",
+          what, offset, offset + bytes - 1, step.gpu.spec().shared_bytes);
   }
-  if (offset & (alignment - 1)) {
-    fault(step.fiber, step.site, "is misaligned: %s needs a multiple of %d bytes, and starts at %s",
-          what, alignment, describe_offset(step.gpu, offset).c_str());
-  }
-  return offset;
+  fault(step.fiber, step.site, "is misaligned: %s needs a multiple of %d bytes, and starts at %s",
+        what, alignment, describe_offset(step.gpu, offset).c_str());
 }
 
 void check_global(const Step& step, Access access, const void* address, int bytes, int alignment,
                   const char* what) {
   const u64 number = reinterpret_cast<u64>(address);
   if (const int past = number & (alignment - 1)) {
-    fault(step.fiber, step.site, "is misaligned: %s needs a multiple of %d bytes, and its global "
-          "address %p is %d past one", what, alignment, address, past);
+    fault(step.fiber, step.site,
+          "is misaligned: %s needs a multiple of %d bytes, and its global "
+          "address %p is %d past one",
+          what, alignment, address, past);
   }
   if (step.gpu.spec().overlap) check_overlap(step, access);
   if (step.gpu.spec().profile && bytes) {
@@ -130,7 +139,8 @@ void check_global(const Step& step, Access access, const void* address, int byte
 void touch_shared(const Step& step, const Touch& touch, int rank, int offset, int bytes) {
   Gpu& gpu = step.gpu;
   const bool by_lane = !is_async_proxy(touch.use) && touch.use != Use::barrier;
-  if (gpu.spec().profile && by_lane) gpu.traffic().record(step.fiber, step.site, Space::shared, offset, bytes);
+  if (gpu.spec().profile && by_lane)
+    gpu.traffic().record(step.fiber, step.site, Space::shared, offset, bytes);
   if (!gpu.spec().check_races) return;
 
   if (touch.use == Use::copy_async || touch.use == Use::tma_load) {
@@ -138,7 +148,7 @@ void touch_shared(const Step& step, const Touch& touch, int rank, int offset, in
     if (const int block = find_block(gpu, offset); block >= 0) filled[block] = true;
   }
   const Knowledge& knowledge = step.state.knowledge;
-  auto hazard = gpu.shadow(rank).touch(touch, offset, bytes, knowledge, false);
+  const Hazard* hazard = gpu.shadow(rank).touch(touch, offset, bytes, knowledge, false);
   if (hazard && hazard->kind == Hazard::unwritten && may_be_stale(step, touch.use, rank, offset)) {
     hazard = gpu.shadow(rank).touch(touch, offset, bytes, knowledge, true);
   }
@@ -162,8 +172,11 @@ void access_global(Unit* unit, Site site, Access access, const void* address, in
 
 void access_shared(Unit* unit, Site site, Access access, const void* address, int bytes) {
   const Step step(unit, site);
-  const int offset = shared_offset(step, address, bytes, std::min(bytes, WIDEST_ALIGNMENT), "the access");
-  const Use use = access == Access::read ? Use::load : access == Access::write ? Use::store : Use::atomic;
+  const int offset =
+      shared_offset(step, address, bytes, std::min(bytes, WIDEST_ALIGNMENT), "the access");
+  const Use use = access == Access::read    ? Use::load
+                  : access == Access::write ? Use::store
+                                            : Use::atomic;
   touch_shared(step, step.touch(use), step.rank(), offset, bytes);
   if (access == Access::atomic) note_atomic(step);
 }

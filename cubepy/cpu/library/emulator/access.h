@@ -5,8 +5,18 @@
 
 namespace cubepy {
 
+[[noreturn, gnu::cold]] void report_bad_offset(const Step& step, i64 offset, int bytes,
+                                               int alignment, const char* what);
+
 // The offset of an access in the unit's shared memory, once it is seen to be aligned and inside.
-int shared_offset(const Step& step, const void* address, int bytes, int alignment, const char* what);
+inline int shared_offset(const Step& step, const void* address, int bytes, int alignment,
+                         const char* what) {
+  const i64 offset = static_cast<const u8*>(address) - step.fiber.shared;
+  if (offset < 0 || offset + bytes > step.gpu.spec().shared_bytes || offset & (alignment - 1)) {
+    report_bad_offset(step, offset, bytes, alignment, what);
+  }
+  return offset;
+}
 
 void check_global(const Step& step, Access access, const void* address, int bytes, int alignment,
                   const char* what);

@@ -19,13 +19,15 @@ void land_copies(UnitState& state, u32 time) {
 
 }  // namespace
 
-void copy_async(Unit* unit, Site site, void* target, const void* source, int size, int source_size) {
+void copy_async(Unit* unit, Site site, void* target, const void* source, int size,
+                int source_size) {
   const Step step(unit, site);
   if (size != 4 && size != 8 && size != 16) {
     fault(step.fiber, site, "copies %d bytes by copy_async; use 4, 8 or 16", size);
   }
   if (source_size < 0 || source_size > size) {
-    fault(step.fiber, site, "reads %d bytes for a copy_async of %d; use 0 to %d", source_size, size, size);
+    fault(step.fiber, site, "reads %d bytes for a copy_async of %d; use 0 to %d", source_size, size,
+          size);
   }
   const int offset = shared_offset(step, target, size, size, "copy_async's target");
   check_global(step, Access::read, source, source_size ? size : 0, size, "copy_async's source");
@@ -49,7 +51,8 @@ void copy_async_arrive(Unit* unit, Site site, void* address, bool counted) {
   Mbarrier& barrier = find_barrier(step, address, step.rank());
   announce_arrival(step, barrier);
   if (!counted) ++barrier.pending;
-  const Touch arrival = step.touch(Use::copy_async, {step.agent(COPIES), step.state.copy_groups.close()});
+  const Touch arrival =
+      step.touch(Use::copy_async, {step.agent(COPIES), step.state.copy_groups.close()});
   expect_work(barrier, arrival);
   step.gpu.defer([&gpu = step.gpu, &state = step.state, &barrier, arrival] {
     land_copies(state, arrival.stamp.time);

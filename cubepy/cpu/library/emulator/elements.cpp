@@ -24,7 +24,8 @@ u32 to_bits(float number) {
   const u32 magnitude = bits & 0x7FFF, sign = (bits & 0x8000) << 16;
   const u32 bias = magnitude >= 0x7C00 ? 224 : 112;  // infinity and NaN keep the top exponent
   const u32 subnormal = to_bits(float(int(magnitude)) * 0x1p-24f);
-  return from_bits(sign | (magnitude < 0x400 ? subnormal : (magnitude << 13) + (bias << 23)));
+  const u32 normal = -u32(magnitude >= 0x400);  // a mask, so that loops of this become SIMD
+  return from_bits(sign | (subnormal & ~normal) | (((magnitude << 13) + (bias << 23)) & normal));
 }
 
 const std::array<float, 256> E4M3 = [] {
@@ -38,8 +39,8 @@ const std::array<float, 256> E4M3 = [] {
 }();
 
 template <class Raw, class Decode>
-[[gnu::always_inline]] inline void decode_each(const void* raw, int count, float* __restrict numbers,
-                                               Decode decode_one) {
+[[gnu::always_inline]] inline void decode_each(const void* raw, int count,
+                                               float* __restrict numbers, Decode decode_one) {
   for (int i = 0; i < count; ++i) numbers[i] = decode_one(static_cast<const Raw*>(raw)[i]);
 }
 
@@ -48,8 +49,11 @@ template <class Raw, class Decode>
 int element_bytes(Element type) {
   switch (type) {
     case Element::f64: return 8;
-    case Element::tf32: case Element::f32: case Element::i32: return 4;
-    case Element::f16: case Element::bf16: return 2;
+    case Element::tf32:
+    case Element::f32:
+    case Element::i32: return 4;
+    case Element::f16:
+    case Element::bf16: return 2;
     default: return 1;
   }
 }
@@ -57,12 +61,16 @@ int element_bytes(Element type) {
 void decode(Element type, const void* raw, int count, float* numbers) {
   auto same = [](auto value) { return float(value); };
   switch (type) {
-    case Element::f16: return decode_each<u16>(raw, count, numbers, decode_f16);
-    case Element::bf16: return decode_each<u16>(raw, count, numbers, [](u32 x) { return from_bits(x << 16); });
+    case Element::f16:
+      return decode_each<u16>(raw, count, numbers, [](u32 x) { return decode_f16(x); });
+    case Element::bf16:
+      return decode_each<u16>(raw, count, numbers, [](u32 x) { return from_bits(x << 16); });
     // Matrix instructions cut off a tf32's low 13 bits, and do not round.
-    case Element::tf32: return decode_each<u32>(raw, count, numbers, [](u32 x) { return from_bits(x & ~0x1FFFu); });
+    case Element::tf32:
+      return decode_each<u32>(raw, count, numbers, [](u32 x) { return from_bits(x & ~0x1FFFu); });
     case Element::e4m3: return decode_each<u8>(raw, count, numbers, [](u8 x) { return E4M3[x]; });
-    case Element::e5m2: return decode_each<u8>(raw, count, numbers, [](u32 x) { return decode_f16(x << 8); });
+    case Element::e5m2:
+      return decode_each<u8>(raw, count, numbers, [](u32 x) { return decode_f16(x << 8); });
     case Element::i8: return decode_each<signed char>(raw, count, numbers, same);
     case Element::u8: return decode_each<u8>(raw, count, numbers, same);
     default: return decode_each<float>(raw, count, numbers, same);

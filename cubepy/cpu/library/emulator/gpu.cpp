@@ -66,7 +66,8 @@ void Gpu::check_cube_exit(Fiber& last) {
     if (outlasted) continue;
     fault(fibers()[visit.touch.unit], visit.touch.site,
           "issues %s that may reach the shared memory of %s after that cube has exited; wait for "
-          "it there, or in a cluster end with sync_cluster()", visit.what, last.cube_name().c_str());
+          "it there, or in a cluster end with sync_cluster()",
+          visit.what, last.cube_name().c_str());
   }
 }
 
@@ -104,16 +105,20 @@ std::string Gpu::obstacle(const Fiber& fiber) {
 }
 
 bool Step::converge(Meeting& meeting, int size, const char* instruction, void* operands) const {
-  if (!gpu.meet(meeting, fiber, site, instruction, operands)) return false;
   const char* group = size == PLANE_DIM ? "plane" : "warpgroup";
-  if (int(meeting.present.size()) != size) {
-    fault(fiber, site, "runs %s, which needs all %d units of its %s, but only %zu are there; the "
-          "others have exited or do not exist", instruction, size, group, meeting.present.size());
+  const Fiber* first = meeting.present.empty() ? nullptr : meeting.present[0];
+  if (first && first->instruction == instruction && first->site != site) {
+    fault(fiber, site,
+          "runs %s here while unit %d runs it at %s; all the units of a %s must reach "
+          "the same one",
+          instruction, first->position, line_of(first->site).c_str(), group);
   }
-  for (const Fiber* member : meeting.present) {
-    if (member->site == site) continue;
-    fault(fiber, site, "runs %s here while unit %d runs it at %s; all the units of a %s must reach "
-          "the same one", instruction, member->position, line_of(member->site).c_str(), group);
+  if (!gpu.meet(meeting, fiber, site, instruction, operands)) return false;
+  if (int(meeting.present.size()) != size) {
+    fault(fiber, site,
+          "runs %s, which needs all %d units of its %s, but only %zu are there; the "
+          "others have exited or do not exist",
+          instruction, size, group, meeting.present.size());
   }
   return true;
 }

@@ -62,7 +62,9 @@ struct Step {
 
   int rank() const { return fiber.cube_pos_cluster; }
   CubeState& cube() const { return gpu.cube(rank()); }
-  Touch touch(Use use, Stamp stamp) const { return {stamp, site, (unsigned short)fiber.index, use}; }
+  Touch touch(Use use, Stamp stamp) const {
+    return {stamp, site, (unsigned short)fiber.index, use};
+  }
   Touch touch(Use use) const { return touch(use, state.knowledge.now()); }
 
   // Whether the unit is sure to come after `stamp`. Always, with the race checker off.
@@ -81,7 +83,8 @@ struct Step {
 
   // Learns that the work of one of its queues is complete up to `time`.
   void learn(Own queue, u32 time) const {
-    if (time > state.knowledge.seen.own[queue].time) state.knowledge.seen.own[queue] = {agent(queue), time};
+    if (time > state.knowledge.seen.own[queue].time)
+      state.knowledge.seen.own[queue] = {agent(queue), time};
   }
 
   // `Scheduler::meet` for an instruction that all `size` units must reach, at the same site.

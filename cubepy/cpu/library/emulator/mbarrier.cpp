@@ -17,7 +17,8 @@ std::string barrier_name(Gpu& gpu, const Mbarrier& barrier) {
 void end_phase(Gpu& gpu, Mbarrier& barrier) {
   if (!barrier.in_flight.empty() && gpu.spec().check_races) {
     const Touch& work = barrier.in_flight.front();
-    fault(gpu.fibers()[work.unit], work.site, "starts a copy that counts on %s, whose phase %u ends "
+    fault(gpu.fibers()[work.unit], work.site,
+          "starts a copy that counts on %s, whose phase %u ends "
           "before the copy lands. The last arrival was by %s; expect all of a phase's bytes no "
           "later than that, and count each arrive_after_copies among its %d arrivals",
           barrier_name(gpu, barrier).c_str(), barrier.phase,
@@ -39,8 +40,10 @@ void end_phase(Gpu& gpu, Mbarrier& barrier) {
 void count(Gpu& gpu, Mbarrier& barrier, const Touch& by, int arrivals, i64 bytes) {
   const Fiber& fiber = gpu.fibers()[by.unit];
   if (arrivals > barrier.pending) {
-    fault(fiber, by.site, "arrives on %s once too often: phase %u has had all its %d arrivals, the "
-          "last by %s", barrier_name(gpu, barrier).c_str(), barrier.phase, barrier.arrivals,
+    fault(fiber, by.site,
+          "arrives on %s once too often: phase %u has had all its %d arrivals, the "
+          "last by %s",
+          barrier_name(gpu, barrier).c_str(), barrier.phase, barrier.arrivals,
           who_and_where(gpu, barrier.last_arrival).c_str());
   }
   if (arrivals) barrier.last_arrival = by;
@@ -56,7 +59,8 @@ void count(Gpu& gpu, Mbarrier& barrier, const Touch& by, int arrivals, i64 bytes
 void arrive(const Step& step, const void* address, int rank, i64 expected_bytes) {
   Mbarrier& barrier = find_barrier(step, address, rank);
   const Touch arrival = step.touch(Use::barrier);
-  if (rank != step.rank()) step.gpu.cube(rank).visits[arrival.stamp.agent] = {arrival, "an arrival"};
+  if (rank != step.rank())
+    step.gpu.cube(rank).visits[arrival.stamp.agent] = {arrival, "an arrival"};
   announce_arrival(step, barrier);
   count(step.gpu, barrier, arrival, 1, -expected_bytes);
 }
@@ -67,8 +71,10 @@ void check_peer(const Step& step, int rank) {
   }
   const Fiber& peer = step.gpu.first_unit(rank);
   if (peer.cube->live == 0) {
-    fault(step.fiber, step.site, "reaches into the shared memory of %s, which has exited; end the "
-          "kernel with sync_cluster()", peer.cube_name().c_str());
+    fault(step.fiber, step.site,
+          "reaches into the shared memory of %s, which has exited; end the "
+          "kernel with sync_cluster()",
+          peer.cube_name().c_str());
   }
 }
 
@@ -82,24 +88,29 @@ Mbarrier& find_barrier(const Step& step, const void* address, int rank) {
   const bool published = barrier.published.time && step.follows(barrier.published);
   if (barrier.valid && step.follows(barrier.init.stamp) && (published || !remote)) return barrier;
 
-  const char* remedy = remote ? "each cube must call init, fence_barrier_init() and sync_cluster() first"
-                              : "call init and then sync_cube() first";
+  const char* remedy =
+      remote ? "each cube must call init, fence_barrier_init() and sync_cluster() first"
+             : "call init and then sync_cube() first";
   const std::string place = format("%s in %s", describe_offset(step.gpu, offset).c_str(),
                                    step.gpu.first_unit(rank).cube_name().c_str());
   if (!barrier.valid) {
-    fault(step.fiber, step.site, "uses the barrier at %s, which is not initialised; %s", place.c_str(), remedy);
+    fault(step.fiber, step.site, "uses the barrier at %s, which is not initialised; %s",
+          place.c_str(), remedy);
   }
-  fault(step.fiber, step.site, "uses the barrier at %s, in a race with its initialisation by %s; %s",
-        place.c_str(), who_and_where(step.gpu, barrier.init).c_str(), remedy);
+  fault(step.fiber, step.site,
+        "uses the barrier at %s, in a race with its initialisation by %s; %s", place.c_str(),
+        who_and_where(step.gpu, barrier.init).c_str(), remedy);
 }
 
 void announce_arrival(const Step& step, Mbarrier& barrier) {
   if (barrier.phase > 0 && !step.follows(barrier.ended)) {
-    fault(step.fiber, step.site, "arrives for phase %u of %s, but no wait before this has seen "
-          "phase %u end, after the arrival by %s. Either the barrier's count of %d is too small, or "
-          "a wait is missing or has the wrong parity", barrier.phase,
-          barrier_name(step.gpu, barrier).c_str(), barrier.phase - 1,
-          who_and_where(step.gpu, barrier.last_arrival).c_str(), barrier.arrivals);
+    fault(
+        step.fiber, step.site,
+        "arrives for phase %u of %s, but no wait before this has seen "
+        "phase %u end, after the arrival by %s. Either the barrier's count of %d is too small, or "
+        "a wait is missing or has the wrong parity",
+        barrier.phase, barrier_name(step.gpu, barrier).c_str(), barrier.phase - 1,
+        who_and_where(step.gpu, barrier.last_arrival).c_str(), barrier.arrivals);
   }
   barrier.handover.release(step.state.knowledge);
 }
@@ -117,7 +128,8 @@ std::string describe_wait(Gpu& gpu, const Mbarrier& barrier) {
                             barrier_name(gpu, barrier).c_str(), barrier.phase, barrier.phase % 2,
                             barrier.pending, barrier.arrivals);
   if (barrier.pending_bytes > 0) text += format(" and %lld bytes", barrier.pending_bytes);
-  if (barrier.pending_bytes < 0) text += format(" and has %lld bytes that it did not expect", -barrier.pending_bytes);
+  if (barrier.pending_bytes < 0)
+    text += format(" and has %lld bytes that it did not expect", -barrier.pending_bytes);
   return text + format("; it was initialised at %s", line_of(barrier.init.site).c_str());
 }
 
@@ -174,7 +186,8 @@ void barrier_expect(Unit* unit, Site site, void* address, int size) {
 void barrier_wait(Unit* unit, Site site, void* address, int parity) {
   const Step step(unit, site);
   Mbarrier& barrier = find_barrier(step, address, step.rank());
-  if (parity != 0 && parity != 1) fault(step.fiber, site, "waits for parity %d; use 0 or 1", parity);
+  if (parity != 0 && parity != 1)
+    fault(step.fiber, site, "waits for parity %d; use 0 or 1", parity);
   if (int(barrier.phase % 2) != parity) return barrier.handover.acquire(step.state.knowledge);
   barrier.waiters.push_back(&step.fiber);
   step.state.awaited = &barrier;

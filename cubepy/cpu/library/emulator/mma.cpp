@@ -1,4 +1,6 @@
 // `mma.sync`.
+#include <algorithm>
+
 #include "gpu.h"
 #include "product.h"
 
@@ -15,18 +17,18 @@ struct MmaForm {
   int m, k;
 };
 
-// A lane has at most 8 f64 registers of one operand.
-constexpr int MAX_LANE_BYTES = 64;
+constexpr int MAX_OPERAND_REGISTERS = 8;  // of one operand in one lane
 
-// One operand's elements from all the lanes, lane after lane.
+// One operand's elements: register 0 of each lane, then register 1, and so on.
 template <class Number>
-void gather(MmaOperands* const* lanes, const void* MmaOperands::*operand, Element type, int count,
+void gather(MmaOperands* const* lanes, const void* MmaOperands::* operand, Element type, int count,
             Number* numbers) {
-  const int words = count / PLANE_DIM * element_bytes(type) / 4;
-  alignas(64) u32 raw[PLANE_DIM * MAX_LANE_BYTES / 4];
-  for (int word = 0; word < words; ++word) {
+  using Register = std::conditional_t<sizeof(Number) == 8, u64, u32>;
+  const int registers = count / PLANE_DIM * element_bytes(type) / sizeof(Register);
+  alignas(64) Register raw[MAX_OPERAND_REGISTERS][PLANE_DIM];
+  for (int r = 0; r < registers; ++r) {
     for (int lane = 0; lane < PLANE_DIM; ++lane) {
-      raw[lane * words + word] = static_cast<const u32*>(lanes[lane]->*operand)[word];
+      raw[r][lane] = static_cast<const Register*>(lanes[lane]->*operand)[r];
     }
   }
   if constexpr (sizeof(Number) == 8) {
@@ -38,21 +40,18 @@ void gather(MmaOperands* const* lanes, const void* MmaOperands::*operand, Elemen
 
 template <class Number>
 Block<Number> multiply_registers(const MmaForm& form, MmaOperands* const* lanes) {
-  const int packed = element_bytes(form.a) < 4 ? 4 / element_bytes(form.a) : 1;
-  Number decoded[BLOCK_ROWS * MAX_DEPTH], b[BLOCK_COLUMNS][MAX_DEPTH];
+  Number decoded[BLOCK_ROWS * MAX_DEPTH];
   Lhs<Number> a;
   gather(lanes, &MmaOperands::a, form.a, form.m * form.k, decoded);
-  place_lhs(decoded, form.m, form.k, packed, a);
+  place_lhs(decoded, form.a, form.m, form.k, a);
 
+  // Each register of B covers the next stretch of K, and four lanes hold one column of it.
   gather(lanes, &MmaOperands::b, form.b, BLOCK_COLUMNS * form.k, decoded);
-  const Number* next = decoded;
-  for (int lane = 0; lane < PLANE_DIM; ++lane) {
-    for (int k = lane % 4 * packed; k < form.k; k += 4 * packed) {
-      for (int i = 0; i < packed; ++i) b[lane / 4][k + i] = *next++;
-    }
+  const int stretch = 4 * std::max(1, 4 / element_bytes(form.b));
+  Block<Number> product{};
+  for (int k = 0; k < form.k; k += stretch) {
+    multiply_add(a.at + k, decoded + k * BLOCK_COLUMNS, 1, stretch, stretch, product);
   }
-  Block<Number> product;
-  multiply(a, b[0], 1, MAX_DEPTH, form.k, product);
   return product;
 }
 
@@ -60,11 +59,12 @@ Block<Number> multiply_registers(const MmaForm& form, MmaOperands* const* lanes)
 template <class Stored, class Number, class Add>
 void accumulate(const MmaForm& form, MmaOperands* const* lanes, Add add) {
   const Block<Number> product = multiply_registers<Number>(form, lanes);
-  const int count = form.m * BLOCK_COLUMNS / PLANE_DIM;
   for (int lane = 0; lane < PLANE_DIM; ++lane) {
     const Stored* c = static_cast<const Stored*>(lanes[lane]->c);
     Stored* d = static_cast<Stored*>(lanes[lane]->d);
-    for (int i = 0; i < count; ++i) d[i] = add(c[i], product.of(lane, i));
+    for (int i = 0; i < 2; ++i) d[i] = add(c[i], product.of(lane, i));
+    if (form.m < BLOCK_ROWS) continue;
+    for (int i = 2; i < 4; ++i) d[i] = add(c[i], product.of(lane, i));
   }
 }
 
@@ -73,7 +73,9 @@ void execute(const MmaForm& form, MmaOperands* const* lanes) {
   switch (form.sum) {
     case Element::f64: return accumulate<double, double>(form, lanes, plus);
     // One instruction's sum of 8-bit products is under 2^24, so f32 holds it exactly.
-    case Element::i32: return accumulate<u32, float>(form, lanes, [](u32 c, float product) { return c + int(product); });
+    case Element::i32:
+      return accumulate<u32, float>(form, lanes,
+                                    [](u32 c, float product) { return c + int(product); });
     case Element::f16:
       return accumulate<unsigned short, float>(form, lanes, [](unsigned short bits, float product) {
         float c;

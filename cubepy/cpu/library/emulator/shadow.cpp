@@ -8,24 +8,16 @@ namespace {
 
 constexpr size_t READS_WORTH_PRUNING = 256;
 
-// The first of `earlier` that `touch` may race with. The offset is the one within the cell.
-std::optional<Hazard> find_race(const std::vector<Touch>& earlier, const Touch& touch,
-                                const Knowledge& knowledge) {
-  for (const Touch& other : earlier) {
-    const int common = other.bytes & touch.bytes;
-    if (!common) continue;
-    const bool both_atomic = touch.use == Use::atomic && other.use == Use::atomic;
-    const bool changes = is_write(touch.use) || is_write(other.use) ||
-                         touch.use == Use::atomic || other.use == Use::atomic;
-    if (both_atomic || !changes) continue;
-    const int byte = __builtin_ctz(common);
-    if (!knowledge.seen.covers(other.stamp)) return Hazard{Hazard::unordered, byte, other};
-    const bool changes_proxy = is_async_proxy(touch.use) && !is_async_proxy(other.use);
-    if (changes_proxy && !knowledge.proxied.covers(other.stamp)) {
-      return Hazard{Hazard::unfenced, byte, other};
-    }
+// Whether `touch` is sure to come after `other`, or need not.
+[[gnu::always_inline]] inline bool ordered(const Touch& other, const Touch& touch,
+                                           const Knowledge& knowledge) {
+  if (!(other.bytes & touch.bytes)) return true;
+  if (!is_write(touch.use) && !is_write(other.use) &&
+      (touch.use == Use::atomic) == (other.use == Use::atomic)) {
+    return true;
   }
-  return std::nullopt;
+  const bool changes_proxy = is_async_proxy(touch.use) && !is_async_proxy(other.use);
+  return (changes_proxy ? knowledge.proxied : knowledge.seen).covers(other.stamp);
 }
 
 void forget_bytes(std::vector<Touch>& touches, unsigned short bytes) {
@@ -36,10 +28,12 @@ void forget_bytes(std::vector<Touch>& touches, unsigned short bytes) {
   touches.resize(kept);
 }
 
-auto identity(const Touch& touch) { return std::make_tuple(touch.stamp.agent, touch.bytes, touch.use); }
+auto identity(const Touch& touch) {
+  return std::make_tuple(touch.stamp.agent, touch.bytes, touch.use);
+}
 
 // Whoever comes after an agent's last read comes after its earlier ones.
-void keep_latest(std::vector<Touch>& reads) {
+[[gnu::cold]] void keep_latest(std::vector<Touch>& reads) {
   std::sort(reads.begin(), reads.end(), [](const Touch& a, const Touch& b) {
     return identity(a) != identity(b) ? identity(a) < identity(b) : a.stamp.time > b.stamp.time;
   });
@@ -61,45 +55,48 @@ void Shadow::reset(int bytes) {
   }
 }
 
-std::optional<Hazard> Shadow::touch(Touch touch, int offset, int bytes, const Knowledge& knowledge,
-                                    bool stale_allowed) {
+const Hazard* Shadow::touch(Touch touch, int offset, int bytes, const Knowledge& knowledge,
+                            bool stale_allowed) {
+  const bool writes = is_write(touch.use);
   for (const int end = offset + bytes; offset < end;) {
-    const int first = offset % CELL_BYTES, count = std::min(CELL_BYTES - first, end - offset);
-    Cell& cell = cells_[offset / CELL_BYTES];
+    const int first = unsigned(offset) % CELL_BYTES, start = offset - first;
+    const int count = std::min(CELL_BYTES - first, end - offset);
+    Cell& cell = cells_[unsigned(offset) / CELL_BYTES];
     touch.bytes = ((1 << count) - 1) << first;
-    if (auto hazard = check(cell, touch, knowledge, stale_allowed)) {
-      hazard->offset += offset - first;
-      return hazard;
+    if (const Touch* other = find_conflict(cell, touch, knowledge)) {
+      const Hazard::Kind kind = cell.barriers & other->bytes & touch.bytes ? Hazard::live_barrier
+                                : knowledge.seen.covers(other->stamp)      ? Hazard::unfenced
+                                                                           : Hazard::unordered;
+      return &(hazard_ = {kind, start + __builtin_ctz(other->bytes & touch.bytes), *other});
     }
-    is_write(touch.use) ? record_write(cell, touch) : record_read(cell, touch);
+    if (const int missing = touch.bytes & ~cell.written; missing && !writes && !stale_allowed) {
+      return &(hazard_ = {Hazard::unwritten, start + __builtin_ctz(missing), {}});
+    }
+    writes ? record_write(cell, touch) : record_read(cell, touch);
     offset += count;
   }
-  return std::nullopt;
+  return nullptr;
 }
 
 void Shadow::retire_barrier(int offset) {
   cells_[offset / CELL_BYTES].barriers &= ~(0xFF << offset % CELL_BYTES);
 }
 
-std::optional<Hazard> Shadow::check(const Cell& cell, const Touch& touch,
-                                    const Knowledge& knowledge, bool stale_allowed) {
-  if (const int taken = cell.barriers & touch.bytes) {
-    for (const Touch& init : cell.writes) {
-      if (init.bytes & taken) return Hazard{Hazard::live_barrier, __builtin_ctz(taken), init};
+inline const Touch* Shadow::find_conflict(const Cell& cell, const Touch& touch,
+                                          const Knowledge& knowledge) {
+  for (const Touch& write : cell.writes) {
+    if (cell.barriers & write.bytes & touch.bytes || !ordered(write, touch, knowledge))
+      return &write;
+  }
+  if (is_write(touch.use) || touch.use == Use::atomic || cell.atomics & touch.bytes) {
+    for (const Touch& read : cell.reads) {
+      if (!ordered(read, touch, knowledge)) return &read;
     }
   }
-  if (auto race = find_race(cell.writes, touch, knowledge)) return race;
-  if (is_write(touch.use) || touch.use == Use::atomic || cell.atomics & touch.bytes) {
-    if (auto race = find_race(cell.reads, touch, knowledge)) return race;
-  }
-  const int missing = touch.bytes & ~cell.written;
-  if (missing && !is_write(touch.use) && !stale_allowed) {
-    return Hazard{Hazard::unwritten, __builtin_ctz(missing), {}};
-  }
-  return std::nullopt;
+  return nullptr;
 }
 
-void Shadow::record_write(Cell& cell, const Touch& touch) {
+inline void Shadow::record_write(Cell& cell, const Touch& touch) {
   forget_bytes(cell.writes, touch.bytes);
   forget_bytes(cell.reads, touch.bytes);
   cell.writes.push_back(touch);
@@ -108,7 +105,7 @@ void Shadow::record_write(Cell& cell, const Touch& touch) {
   if (touch.use == Use::barrier) cell.barriers |= touch.bytes;
 }
 
-void Shadow::record_read(Cell& cell, const Touch& touch) {
+inline void Shadow::record_read(Cell& cell, const Touch& touch) {
   std::vector<Touch>& reads = cell.reads;
   if (touch.use == Use::atomic) {
     cell.atomics |= touch.bytes;

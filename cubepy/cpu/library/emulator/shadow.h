@@ -1,15 +1,21 @@
 // Who last wrote each byte of a cube's shared memory, and who has read it since.
 #pragma once
 
-#include <optional>
-
 #include "clocks.h"
 
 namespace cubepy {
 
 // The kinds of access. Those from `tma_load` on go through the asynchronous proxy.
 enum class Use : u8 {
-  load, store, atomic, load_matrix, copy_async, barrier, tma_load, tma_store, wgmma
+  load,
+  store,
+  atomic,
+  load_matrix,
+  copy_async,
+  barrier,
+  tma_load,
+  tma_store,
+  wgmma
 };
 
 inline bool is_write(Use use) {
@@ -37,8 +43,8 @@ class Shadow {
 
   // Records an access by one who knows `knowledge`, unless it is a hazard. Reading bytes that
   // nothing has written is one unless `stale_allowed`.
-  std::optional<Hazard> touch(Touch touch, int offset, int bytes, const Knowledge& knowledge,
-                              bool stale_allowed);
+  const Hazard* touch(Touch touch, int offset, int bytes, const Knowledge& knowledge,
+                      bool stale_allowed);
 
   // Makes an mbarrier's bytes plain memory again.
   void retire_barrier(int offset);
@@ -53,12 +59,13 @@ class Shadow {
     unsigned short written = 0, barriers = 0, atomics = 0;
   };
 
-  static std::optional<Hazard> check(const Cell& cell, const Touch& touch,
-                                     const Knowledge& knowledge, bool stale_allowed);
+  static const Touch* find_conflict(const Cell& cell, const Touch& touch,
+                                    const Knowledge& knowledge);
   static void record_write(Cell& cell, const Touch& touch);
   static void record_read(Cell& cell, const Touch& touch);
 
   std::vector<Cell> cells_;
+  Hazard hazard_;
 };
 
 }  // namespace cubepy

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "../core/scheduler.h"
 #include "shadow.h"

@@ -32,8 +32,10 @@ class Box {
     pitch_ = map_.swizzle ? map_.swizzle : row_bytes_;  // a narrow row still takes a whole span
     start_ = shared_offset(step, shared, rows_ * pitch_, BOX_ALIGNMENT, "a TMA box");
     if (corner_[INNER] * map_.element_bytes % CHUNK_BYTES) {
-      fault(step.fiber, step.site, "is misaligned: a TMA box's inner coordinate %lld times the "
-            "element's %d bytes is no multiple of 16", corner_[INNER], map_.element_bytes);
+      fault(step.fiber, step.site,
+            "is misaligned: a TMA box's inner coordinate %lld times the "
+            "element's %d bytes is no multiple of 16",
+            corner_[INNER], map_.element_bytes);
     }
   }
 
@@ -48,15 +50,18 @@ class Box {
     for (int row = 0; row < rows_; ++row) {
       u8* line = map_.base;
       bool inside = true;
-      for (int axis = INNER - 1, rest = row; axis >= MAX_RANK - map_.rank; rest /= map_.box[axis--]) {
+      for (int axis = INNER - 1, rest = row; axis >= MAX_RANK - map_.rank;
+           rest /= map_.box[axis--]) {
         const i64 index = corner_[axis] + rest % map_.box[axis];
         inside &= 0 <= index && index < map_.shape[axis];
         if (inside) line += index * map_.strides[axis];
       }
       for (int at = 0; at < row_bytes_; at += CHUNK_BYTES) {
         const i64 column = corner_[INNER] * map_.element_bytes + at;
-        const int present = inside && column >= 0 ? std::clamp<i64>(width - column, 0, CHUNK_BYTES) : 0;
-        visit(swizzled(start_ + row * pitch_ + at, map_.swizzle), present ? line + column : nullptr, present);
+        const int present =
+            inside && column >= 0 ? std::clamp<i64>(width - column, 0, CHUNK_BYTES) : 0;
+        visit(swizzled(start_ + row * pitch_ + at, map_.swizzle), present ? line + column : nullptr,
+              present);
       }
     }
   }
@@ -72,7 +77,8 @@ void load_into(const Step& step, const Box& box, const void* address, int rank) 
   Mbarrier& barrier = find_barrier(step, address, rank);
   const Touch load = step.touch(Use::tma_load, barrier.next_end());
   check_global(step, Access::read, box.tensor(), 0, CHUNK_BYTES, "a tensor map");
-  box.each_chunk([&](int offset, u8*, int) { touch_shared(step, load, rank, offset, CHUNK_BYTES); });
+  box.each_chunk(
+      [&](int offset, u8*, int) { touch_shared(step, load, rank, offset, CHUNK_BYTES); });
   gpu.cube(rank).visits[load.stamp.agent] = {load, "a TMA load"};
   barrier.handover.release(step.state.knowledge);
   expect_work(barrier, load);
@@ -121,8 +127,10 @@ void tma_store(Unit* unit, Site site, const void* map, const int* coordinates, c
   const Step step(unit, site);
   const Box box(step, map, coordinates, source);
   if (box.lowest_coordinate() < 0) {
-    fault(step.fiber, site, "starts a TMA store at the coordinate %lld; only a load may have a "
-          "negative one", box.lowest_coordinate());
+    fault(step.fiber, site,
+          "starts a TMA store at the coordinate %lld; only a load may have a "
+          "negative one",
+          box.lowest_coordinate());
   }
   check_global(step, Access::write, box.tensor(), 0, CHUNK_BYTES, "a tensor map");
   const Stamp done{step.agent(TMA_STORES), step.state.store_groups.open()};
@@ -149,7 +157,8 @@ void finish_tma_stores(Fiber& fiber) {
   UnitState& state = Gpu::of(fiber).state(fiber);
   const Touch& last = state.last_tma_store;
   if (last.stamp.time && !Step(&fiber, last.site).follows(last.stamp)) {
-    fault(fiber, last.site, "exits while this TMA store may still be reading shared memory; call "
+    fault(fiber, last.site,
+          "exits while this TMA store may still be reading shared memory; call "
           "tma_store_commit() and tma_store_wait(0) first");
   }
   write_staged(state, state.store_groups.open());

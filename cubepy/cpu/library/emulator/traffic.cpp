@@ -19,7 +19,8 @@ std::vector<u64> blocks_touched(const Traffic::Request& request, int first_lane,
   std::vector<u64> blocks;
   for (int lane = first_lane; lane < first_lane + lanes; ++lane) {
     if (!(request.lanes >> lane & 1)) continue;
-    for (int at = 0; at < bytes; at += block) blocks.push_back((request.addresses[lane] + at) / block);
+    for (int at = 0; at < bytes; at += block)
+      blocks.push_back((request.addresses[lane] + at) / block);
   }
   std::sort(blocks.begin(), blocks.end());
   blocks.erase(std::unique(blocks.begin(), blocks.end()), blocks.end());

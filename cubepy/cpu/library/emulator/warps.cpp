@@ -8,13 +8,16 @@ namespace {
 constexpr int REGISTERS_PER_SM = 65536, MIN_REGISTERS = 24, MAX_REGISTERS = 256;
 constexpr char GROW_REGISTERS[] = "grow_registers";
 
-int arrived_units(const NamedBarrier& barrier) { return PLANE_DIM * __builtin_popcount(barrier.planes); }
+int arrived_units(const NamedBarrier& barrier) {
+  return PLANE_DIM * __builtin_popcount(barrier.planes);
+}
 
 void check_same_site(const Fiber& fiber, const Fiber& other) {
   if (fiber.site == other.site) return;
-  fault(fiber, fiber.site, "is in %s here while unit %d of the same plane is in the one at %s; all "
-        "the lanes of a plane must reach the same barrier", fiber.instruction, other.position,
-        line_of(other.site).c_str());
+  fault(fiber, fiber.site,
+        "is in %s here while unit %d of the same plane is in the one at %s; all "
+        "the lanes of a plane must reach the same barrier",
+        fiber.instruction, other.position, line_of(other.site).c_str());
 }
 
 void join_named(const Step& step, int number, int units, bool wait) {
@@ -26,9 +29,10 @@ void join_named(const Step& step, int number, int units, bool wait) {
           units, number, barrier.units, line_of(barrier.site).c_str());
   }
   if (barrier.planes & bit) {
-    fault(step.fiber, step.site, "uses named barrier %d again before it has completed; its plane "
-          "is among the %d of %d units that have arrived since %s", number, arrived_units(barrier),
-          units, line_of(barrier.site).c_str());
+    fault(step.fiber, step.site,
+          "uses named barrier %d again before it has completed; its plane "
+          "is among the %d of %d units that have arrived since %s",
+          number, arrived_units(barrier), units, line_of(barrier.site).c_str());
   }
   if (number == 0 && !step.fiber.cube->present.empty()) {
     fault(step.fiber, step.site, "uses named barrier 0 while the sync_cube at %s does; use 1 to 15",
@@ -69,8 +73,9 @@ void move_registers(const Step& step, int count, bool increase) {
   const bool known = step.state.registers || at_launch < MAX_REGISTERS;
   const int held = step.state.registers ? step.state.registers : at_launch;
   if (known && (increase ? count < held : count > held)) {
-    fault(step.fiber, step.site, "%s its registers from %d to %d; use %s", increase ? "grows" : "shrinks",
-          held, count, increase ? "shrink_registers" : GROW_REGISTERS);
+    fault(step.fiber, step.site, "%s its registers from %d to %d; use %s",
+          increase ? "grows" : "shrinks", held, count,
+          increase ? "shrink_registers" : GROW_REGISTERS);
   }
   CubeState& cube = step.cube();
   while (cube.free_registers < count - held) {

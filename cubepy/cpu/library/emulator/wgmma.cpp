@@ -24,13 +24,15 @@ struct WgmmaOperands {
 // Rows of A, or columns of B, as a descriptor names them, in chunks of 16 bytes.
 class SharedOperand {
  public:
-  SharedOperand(const Step& step, u64 descriptor, Element type, bool transposed, int first, int lines)
+  SharedOperand(const Step& step, u64 descriptor, Element type, bool transposed, int first,
+                int lines)
       : type_(type), transposed_(transposed), lines_(lines), size_(element_bytes(type)) {
     auto field = [&](int shift) { return int(descriptor >> shift & 0x3FFF) << 4; };
     const int start = field(0), leading = field(16), stride = field(32);
     const int span = descriptor >> 62 ? 256 >> (descriptor >> 62) : 0;
     if (descriptor >> 49 & 7) {
-      fault(step.fiber, step.site, "gives wgmma a descriptor with a base offset, which the emulator "
+      fault(step.fiber, step.site,
+            "gives wgmma a descriptor with a base offset, which the emulator "
             "does not model; start the tile on a multiple of 1024 bytes");
     }
     // Chunks run along K, or if transposed along M or N, and are listed as `decode` lays them out.
@@ -47,7 +49,8 @@ class SharedOperand {
                                            : line % 8 * CHUNK_BYTES + part * leading);
       }
       const u8* address = step.fiber.shared + swizzled(start + offset, span) - SHARED_BASE;
-      offsets_[chunk] = shared_offset(step, address, CHUNK_BYTES, CHUNK_BYTES, "an operand of wgmma");
+      offsets_[chunk] =
+          shared_offset(step, address, CHUNK_BYTES, CHUNK_BYTES, "an operand of wgmma");
     }
   }
 
@@ -78,22 +81,27 @@ class SharedOperand {
 };
 
 // The 16 rows of A that one plane multiplies. `step` is that of its first lane.
-void load_lhs(const Step& step, WgmmaOperands* const* lanes, Element type, bool transposed, Lhs<float>& a) {
-  const int size = element_bytes(type), depth = DEPTH_BYTES / size;
+void load_lhs(const Step& step, WgmmaOperands* const* lanes, Element type, bool transposed,
+              Lhs<float>& a) {
+  const int depth = DEPTH_BYTES / element_bytes(type);
   float decoded[BLOCK_ROWS * MAX_DEPTH];
   if (lanes[0]->a_registers) {
-    u32 raw[PLANE_DIM][4];
-    for (int lane = 0; lane < PLANE_DIM; ++lane) memcpy(raw[lane], lanes[lane]->a_registers, sizeof raw[0]);
+    u32 raw[4][PLANE_DIM];
+    for (int lane = 0; lane < PLANE_DIM; ++lane) {
+      for (int r = 0; r < 4; ++r) raw[r][lane] = lanes[lane]->a_registers[r];
+    }
     decode(type, raw, BLOCK_ROWS * depth, decoded);
-    return place_lhs(decoded, BLOCK_ROWS, depth, 4 / size, a);
+    return place_lhs(decoded, type, BLOCK_ROWS, depth, a);
   }
   const int first_row = step.fiber.position / PLANE_DIM % PLANES * BLOCK_ROWS;
-  const SharedOperand operand(step, lanes[0]->a_descriptor, type, transposed, first_row, BLOCK_ROWS);
+  const SharedOperand operand(step, lanes[0]->a_descriptor, type, transposed, first_row,
+                              BLOCK_ROWS);
   operand.touch(step);
   operand.decode(step.fiber.shared, decoded);
   const int k_stride = operand.k_stride(), row_stride = operand.line_stride();
   for (int k = 0; k < depth; ++k) {
-    for (int row = 0; row < BLOCK_ROWS; ++row) a.at[k][row] = decoded[k * k_stride + row * row_stride];
+    for (int row = 0; row < BLOCK_ROWS; ++row)
+      a.at[k][row] = decoded[k * k_stride + row * row_stride];
   }
 }
 
@@ -105,10 +113,12 @@ void add_block(const Block<float>& product, WgmmaOperands* const* lanes, int fir
   const bool integer = type == Element::i8 || type == Element::u8;
   const u32 kept = type == Element::e4m3 || type == Element::e5m2 ? FP8_SUM_MASK : ~0u;
   for (int lane = 0; lane < PLANE_DIM; ++lane) {
-    const Floats terms = {product.of(lane, 0), product.of(lane, 1), product.of(lane, 2), product.of(lane, 3)};
+    const Floats terms = {product.of(lane, 0), product.of(lane, 1), product.of(lane, 2),
+                          product.of(lane, 3)};
     Words* d = reinterpret_cast<Words*>(static_cast<u32*>(lanes[lane]->d) + first);
     const Words before = lanes[lane]->accumulate ? *d : Words{};
-    *d = integer ? before + Words(__builtin_convertvector(terms, Ints)) : Words(Floats(before) + terms) & kept;
+    *d = integer ? before + Words(__builtin_convertvector(terms, Ints))
+                 : Words(Floats(before) + terms) & kept;
   }
 }
 
@@ -118,9 +128,10 @@ void check_descriptors(const Step& step, WgmmaOperands* const* units) {
     const bool same_a = first.a_registers || first.a_descriptor == other.a_descriptor;
     if (same_a && first.b_descriptor == other.b_descriptor) continue;
     const auto descriptor = same_a ? &WgmmaOperands::b_descriptor : &WgmmaOperands::a_descriptor;
-    fault(step.fiber, step.site, "runs a wgmma in which units 0 and %d of the warpgroup pass the "
-          "descriptors %#llx and %#llx for %s; they must be equal", unit, first.*descriptor,
-          other.*descriptor, same_a ? "B" : "A");
+    fault(step.fiber, step.site,
+          "runs a wgmma in which units 0 and %d of the warpgroup pass the "
+          "descriptors %#llx and %#llx for %s; they must be equal",
+          unit, first.*descriptor, other.*descriptor, same_a ? "B" : "A");
   }
 }
 
@@ -152,9 +163,9 @@ void wgmma(Unit* unit, Site site, Element a_type, Element b_type, int n, const u
     load_lhs(first_lane, lanes, a_type, transpose_a, a);
     rhs.touch(first_lane);
     for (int column = 0; column < n; column += BLOCK_COLUMNS) {
-      Block<float> product;
-      multiply(a, b + column * rhs.line_stride(), rhs.k_stride(), rhs.line_stride(),
-               DEPTH_BYTES / element_bytes(a_type), product);
+      Block<float> product{};
+      multiply_add(a.at, b + column * rhs.line_stride(), rhs.k_stride(), rhs.line_stride(),
+                   DEPTH_BYTES / element_bytes(a_type), product);
       add_block(product, lanes, column / 2, a_type);
     }
   }
