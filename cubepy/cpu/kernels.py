@@ -15,7 +15,7 @@ from cubepy.cpu.stack import stack_bytes
 from cubepy.cpu.traffic import add_traffic
 from cubepy.ir.device import DeviceProperties
 from cubepy.ir.kernel import KernelDefinition, number_sites
-from cubepy.ir.values import Space
+from cubepy.ir.values import Memory, Space
 from cubepy.runtime.client import parameter_offsets
 
 _NATIVE_FLAGS = ("-O2", "-ffp-contract=fast")
@@ -30,7 +30,7 @@ class HostKernel:
         self.name = definition.name
         self.emulated = device.is_gpu
         self.sites = list(number_sites(definition))
-        self.parameter_bytes = parameter_offsets(definition)[1]
+        offsets, self.parameter_bytes = parameter_offsets(definition)
 
         self._source = print_kernel(definition, HostDialect(device, emulate=self.emulated))
         runtime = native.emulator() if self.emulated else native.core()
@@ -44,13 +44,17 @@ class HostKernel:
             for memory in definition.memories
             if memory.space is Space.SHARED
         ]
+        placed = zip(definition.parameters, offsets, strict=True)
+        tensors = [offset for parameter, offset in placed if isinstance(parameter, Memory)]
         options = definition.options
         self._spec = LaunchSpec(
             kernel=native.address_of(library, "cubepy_kernel"),
             make_emulator=native.address_of(runtime, "cubepy_emulator") if self.emulated else None,
             blocks=(SharedBlock * len(blocks))(*blocks),
-            stack_bytes=stack_bytes(definition),
             block_count=len(blocks),
+            tensor_offsets=(ctypes.c_int * len(tensors))(*tensors),
+            tensor_count=len(tensors),
+            stack_bytes=stack_bytes(definition),
             shared_bytes=definition.shared_bytes,
             cube_dim=options.cube_dim,
             cluster=options.cluster,

@@ -164,6 +164,32 @@ def test_faults_of_mbarriers(client, arguments, message, marks):
 
 
 @kernel
+def tick(answer: bool):
+    ticked, seen = Barriers(2)
+    if UNIT_POS == 0:
+        ticked.init(1)
+        seen.init(1)
+    sync_cube()
+    for turn in range(2):
+        if UNIT_POS == 0:
+            ticked.wait(turn)  # @watch
+            if answer:
+                seen.arrive()
+        elif UNIT_POS == 32:
+            ticked.arrive()  # @tick
+            ticked.wait(turn)
+            if answer:
+                seen.wait(turn)
+
+
+@emulated
+def test_a_waiter_may_not_fall_two_phases_behind(client):
+    tick[1, 64](True)
+    with reported("unit 0 .* two phases late", "watch", "tick"):
+        tick[1, 64](False)
+
+
+@kernel
 def specialize(out, producer: Comptime[int], consumer: Comptime[int]):
     if UNIT_POS >= 256:
         shrink_registers(producer)  # @shrink

@@ -152,6 +152,20 @@ def test_atomics_race_only_with_plain_accesses(client):
 
 
 @kernel
+def elect(out):
+    winner = SharedMemory(i32, 1)
+    atomic_store(winner.at(0), 7)
+    sync_cube()
+    out[UNIT_POS] = atomic_load(winner.at(0)) + winner[0]
+
+
+def test_an_atomic_store_needs_no_value_and_an_atomic_load_changes_none(client):
+    out = nans(64)
+    elect[1, 64](out)
+    np.testing.assert_array_equal(out, 14)
+
+
+@kernel
 def pass_message(out, flag, fenced: bool):
     box = SharedMemory(f32, 1)
     if UNIT_POS == 32:

@@ -34,7 +34,8 @@ def transpose(x, out, pitch: int, by_column: bool):
 
 def profile_transpose(pitch, by_column):
     buffer = np.arange(2048 + 8, dtype=np.float32)
-    x, out = buffer[-buffer.ctypes.data % 32 // 4 :][:2048].reshape(2, 32, 32)
+    # Half a sector off, as NumPy's own arrays may be. Their copies on a GPU would not.
+    x, out = buffer[(16 - buffer.ctypes.data) % 32 // 4 :][:2048].reshape(2, 32, 32)
     with cubepy.profile_memory() as profile:
         transpose[1, 32](x, out, pitch, by_column)
     np.testing.assert_array_equal(out, x.T)

@@ -79,6 +79,8 @@ class Library:
         size = (op.value if isinstance(op, ops.Store) else op.out).type.bytes
         if memory.space in (Space.GLOBAL, Space.SHARED):
             kind = {ops.Load: "read", ops.Store: "write", ops.Atomic: "atomic"}[type(op)]
+            if isinstance(op, ops.Atomic):
+                kind += {ops.AtomicOp.LOAD: "_read", ops.AtomicOp.STORE: "_write"}.get(op.op, "")
             function = f"access_{memory.space.name.lower()}"
             return [f"{self.call(function, op, f'cubepy::Access::{kind}', op.address, size)};"]
         if memory in self._accumulators:

@@ -24,7 +24,7 @@ struct Unit {
 
 enum class Element : int { f16, bf16, tf32, f32, f64, e4m3, e5m2, i8, u8, i32 };
 enum class Shuffle : int { index, xor_, up, down };
-enum class Access : int { read, write, atomic };
+enum class Access : int { read, write, atomic, atomic_read, atomic_write };
 
 // ---- Control ------------------------------------------------------------------------------------
 

@@ -9,9 +9,10 @@
 #ifdef __APPLE__
 #define CUBEPY_FUNCTION(name) ".text\n.globl _" #name "\n.p2align 4\n_" #name ":\n"
 #else
-#define CUBEPY_FUNCTION(name)                                                                      \
-  ".text\n.globl " #name "\n.hidden " #name "\n.type " #name ", %function\n.p2align 4\n" #name ":" \
-                                                                                               "\n"
+#define CUBEPY_FUNCTION(name)                                                                  \
+  ".text\n.globl " #name "\n.hidden " #name "\n.type " #name ", %function\n.p2align 4\n" #name \
+  ":"                                                                                          \
+  "\n"
 #endif
 
 // Where a new context first returns to. It finds `start` and its argument in saved registers.

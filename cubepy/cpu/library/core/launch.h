@@ -25,8 +25,9 @@ struct LaunchSpec {
   Scheduler* (*make_emulator)();  // null on "cpu"
   const u8* parameters;
   const SharedBlock* blocks;
+  const int* tensor_offsets;  // in the parameters
   i64 stack_bytes;
-  int block_count, shared_bytes;
+  int block_count, tensor_count, shared_bytes;
   int cube_dim[3], cube_count[3];
   int cluster, cubes_per_sm, threads, architecture;
   bool fibers, overlap, check_races, profile;

@@ -191,8 +191,7 @@ bool Scheduler::meet(Meeting& meeting, Fiber& fiber, Site site, const char* inst
   if (!meeting.present.empty() && meeting.present[0]->instruction != instruction) {
     const Fiber& other = *meeting.present[0];
     fault(fiber, site,
-          "reaches %s while unit %d waits for it in %s at %s; both must take the "
-          "same path",
+          "reaches %s while unit %d waits for it in %s at %s; both must take the same path",
           instruction, other.position, other.instruction, line_of(other.site).c_str());
   }
   meeting.present.push_back(&fiber);

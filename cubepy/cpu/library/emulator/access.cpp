@@ -1,6 +1,7 @@
 #include "access.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace cubepy {
 namespace {
@@ -16,14 +17,18 @@ int find_block(const Gpu& gpu, int offset) {
   return -1;
 }
 
+constexpr char ADD_BARRIER[] = "put a barrier between them, such as sync_cube()";
+
 // Indexed by `Use`.
 constexpr struct {
   const char *verb, *noun, *remedy;
 } WORDS[] = {
-    {"reads", "read", "put a barrier between them, such as sync_cube()"},
-    {"writes", "write", "put a barrier between them, such as sync_cube()"},
-    {"atomically updates", "atomic update", "put a barrier between them, such as sync_cube()"},
-    {"reads, by load_matrix,", "load_matrix", "put a barrier between them, such as sync_cube()"},
+    {"reads", "read", ADD_BARRIER},
+    {"writes", "write", ADD_BARRIER},
+    {"atomically updates", "atomic update", ADD_BARRIER},
+    {"atomically reads", "atomic read", ADD_BARRIER},
+    {"atomically writes", "atomic write", ADD_BARRIER},
+    {"reads, by load_matrix,", "load_matrix", ADD_BARRIER},
     {"starts a copy_async into", "copy_async",
      "that copy may not have landed: its unit must wait for it, and other units need a barrier "
      "after that wait"},
@@ -47,22 +52,20 @@ constexpr char REFILL_REMEDY[] =
   if (rank != step.rank()) access += " in " + step.gpu.first_unit(rank).cube_name();
   if (hazard.kind == Hazard::unwritten) {
     fault(step.fiber, step.site,
-          "%s before anything has written it; if another unit writes it, a "
-          "barrier is missing",
+          "%s before anything has written it; if another unit writes it, a barrier is missing",
           access.c_str());
   }
   const auto& earlier = WORDS[int(hazard.earlier.use)];
   const std::string other = who_and_where(step.gpu, hazard.earlier);
   if (hazard.kind == Hazard::live_barrier) {
     fault(step.fiber, step.site,
-          "%s, which holds the barrier initialised by %s; invalidate that "
-          "barrier first",
+          "%s, which holds the barrier initialised by %s; invalidate that barrier first",
           access.c_str(), other.c_str());
   }
   if (hazard.kind == Hazard::unfenced) {
     fault(step.fiber, step.site,
-          "%s, in a race with the %s by %s; call fence_async_proxy() "
-          "between them, since a barrier alone does not order TMA or wgmma after a plain access",
+          "%s, in a race with the %s by %s; call fence_async_proxy() between them, since a barrier "
+          "alone does not order TMA or wgmma after a plain access",
           access.c_str(), earlier.noun, other.c_str());
   }
   const bool refill = use == Use::tma_load || use == Use::copy_async;
@@ -88,13 +91,24 @@ void note_atomic(const Step& step) {
   step.state.atomic_since_fence = true;
 }
 
+// NumPy aligns an array to 16 bytes only, where its copy on a GPU would start on a sector.
+u64 as_on_a_gpu(const LaunchSpec& spec, u64 address) {
+  u64 nearest = 0;
+  for (int i = 0; i < spec.tensor_count; ++i) {
+    u64 base;
+    memcpy(&base, spec.parameters + spec.tensor_offsets[i], sizeof base);
+    if (base <= address) nearest = std::max(nearest, base);
+  }
+  return address - (nearest & WIDEST_ALIGNMENT);
+}
+
 void check_overlap(const Step& step, Access access) {
   CubeState& cube = step.cube();
   if (cube.waited_for_previous || !step.gpu.spec().check_races) return;
-  if (access != Access::read) {
+  if (changes(Use(access))) {
     fault(step.fiber, step.site,
-          "writes global memory in a launch with overlap=True, so the "
-          "kernel before may still be using it; call wait_for_previous_kernel() first");
+          "writes global memory in a launch with overlap=True, so the kernel before may still be "
+          "using it; call wait_for_previous_kernel() first");
   }
   if (!cube.early_read) cube.early_read = step.touch(Use::load);
 }
@@ -113,9 +127,8 @@ std::string describe_offset(const Gpu& gpu, int offset) {
 void report_bad_offset(const Step& step, i64 offset, int bytes, int alignment, const char* what) {
   if (offset < 0 || offset + bytes > step.gpu.spec().shared_bytes) {
     fault(step.fiber, step.site,
-          "is out of bounds: %s takes bytes %lld to %lld of shared memory, "
-          "which has %d",
-          what, offset, offset + bytes - 1, step.gpu.spec().shared_bytes);
+          "is out of bounds: %s takes bytes %lld to %lld of shared memory, which has %d", what,
+          offset, offset + bytes - 1, step.gpu.spec().shared_bytes);
   }
   fault(step.fiber, step.site, "is misaligned: %s needs a multiple of %d bytes, and starts at %s",
         what, alignment, describe_offset(step.gpu, offset).c_str());
@@ -125,14 +138,15 @@ void check_global(const Step& step, Access access, const void* address, int byte
                   const char* what) {
   const u64 number = reinterpret_cast<u64>(address);
   if (const int past = number & (alignment - 1)) {
-    fault(step.fiber, step.site,
-          "is misaligned: %s needs a multiple of %d bytes, and its global "
-          "address %p is %d past one",
-          what, alignment, address, past);
+    fault(
+        step.fiber, step.site,
+        "is misaligned: %s needs a multiple of %d bytes, and its global address %p is %d past one",
+        what, alignment, address, past);
   }
   if (step.gpu.spec().overlap) check_overlap(step, access);
   if (step.gpu.spec().profile && bytes) {
-    step.gpu.traffic().record(step.fiber, step.site, Space::global, number, bytes);
+    step.gpu.traffic().record(step.fiber, step.site, Space::global,
+                              as_on_a_gpu(step.gpu.spec(), number), bytes);
   }
 }
 
@@ -167,18 +181,15 @@ void out_of_bounds(Unit* unit, Site site, const char* memory, int axis, i64 inde
 void access_global(Unit* unit, Site site, Access access, const void* address, int bytes) {
   const Step step(unit, site);
   check_global(step, access, address, bytes, std::min(bytes, WIDEST_ALIGNMENT), "the access");
-  if (access == Access::atomic) note_atomic(step);
+  if (is_atomic(Use(access))) note_atomic(step);
 }
 
 void access_shared(Unit* unit, Site site, Access access, const void* address, int bytes) {
   const Step step(unit, site);
   const int offset =
       shared_offset(step, address, bytes, std::min(bytes, WIDEST_ALIGNMENT), "the access");
-  const Use use = access == Access::read    ? Use::load
-                  : access == Access::write ? Use::store
-                                            : Use::atomic;
-  touch_shared(step, step.touch(use), step.rank(), offset, bytes);
-  if (access == Access::atomic) note_atomic(step);
+  touch_shared(step, step.touch(Use(access)), step.rank(), offset, bytes);
+  if (is_atomic(Use(access))) note_atomic(step);
 }
 
 u32 shared_address(Unit* unit, const void* address) {

@@ -29,16 +29,15 @@ void claim_accumulator(const Step& step, const void* start, int bytes) {
   for (const Registers& access : state.accessed) {
     if (!access.overlaps(claim)) continue;
     fault(step.fiber, step.site,
-          "starts a wgmma on registers that it accessed at %s; call "
-          "wgmma_fence() between them",
+          "starts a wgmma on registers that it accessed at %s; call wgmma_fence() between them",
           line_of(access.site).c_str());
   }
   for (Registers& earlier : state.accumulating) {
     if (earlier.start == claim.start && earlier.end == claim.end) return void(earlier = claim);
     if (!earlier.overlaps(claim) || earlier.fenced) continue;
     fault(step.fiber, step.site,
-          "starts a wgmma on registers that one of another shape uses since "
-          "%s; call wgmma_fence() between them",
+          "starts a wgmma on registers that one of another shape uses since %s; call wgmma_fence() "
+          "between them",
           line_of(earlier.site).c_str());
   }
   state.accumulating.push_back(claim);
@@ -50,8 +49,8 @@ void access_accumulator(Unit* unit, Site site, const void* address, int bytes) {
   for (const Registers& busy : step.state.accumulating) {
     if (!busy.overlaps(access)) continue;
     fault(step.fiber, site,
-          "accesses an accumulator, in a race with the wgmma at %s, which may "
-          "still be summing into it; call wgmma_commit() and then a wgmma_wait that covers it",
+          "accesses an accumulator, in a race with the wgmma at %s, which may still be summing "
+          "into it; call wgmma_commit() and then a wgmma_wait that covers it",
           line_of(busy.site).c_str());
   }
   for (Registers& earlier : step.state.accessed) {

@@ -53,6 +53,9 @@ class Union {
  public:
   void add(Stamp stamp);
   void add(const View& view);
+  bool covers(Stamp stamp) const {
+    return stamp.agent < times_.size() && stamp.time <= times_[stamp.agent];
+  }
   // Fixes what `teach` gives until the next call.
   void seal();
   void teach(View& view);
@@ -69,6 +72,7 @@ class Handover {
  public:
   void release(Knowledge& knowledge);
   void release(Stamp stamp) { seen_.add(stamp); }
+  bool covers(Stamp stamp) const { return seen_.covers(stamp); }
   void seal();
   void acquire(Knowledge& knowledge);
 

@@ -109,15 +109,14 @@ bool Step::converge(Meeting& meeting, int size, const char* instruction, void* o
   const Fiber* first = meeting.present.empty() ? nullptr : meeting.present[0];
   if (first && first->instruction == instruction && first->site != site) {
     fault(fiber, site,
-          "runs %s here while unit %d runs it at %s; all the units of a %s must reach "
-          "the same one",
+          "runs %s here while unit %d runs it at %s; all the units of a %s must reach the same one",
           instruction, first->position, line_of(first->site).c_str(), group);
   }
   if (!gpu.meet(meeting, fiber, site, instruction, operands)) return false;
   if (int(meeting.present.size()) != size) {
     fault(fiber, site,
-          "runs %s, which needs all %d units of its %s, but only %zu are there; the "
-          "others have exited or do not exist",
+          "runs %s, which needs all %d units of its %s, but only %zu are there; the others have "
+          "exited or do not exist",
           instruction, size, group, meeting.present.size());
   }
   return true;

@@ -14,23 +14,50 @@ std::string barrier_name(Gpu& gpu, const Mbarrier& barrier) {
   return format("the barrier at %s", describe_offset(gpu, barrier.offset).c_str());
 }
 
+// A wait knows only the current phase and the last, so the next may end only after it. The lanes of
+// a plane wait together, so one of them vouches for all.
+void check_watchers(Gpu& gpu, const Mbarrier& barrier) {
+  auto plane_bit = [&](const Touch& wait) {
+    return 1u << gpu.fibers()[wait.unit].position / PLANE_DIM;
+  };
+  u32 in_time = 0;
+  for (const Touch& wait : barrier.watchers) {
+    if (barrier.handover.covers(wait.stamp)) in_time |= plane_bit(wait);
+  }
+  for (const Touch& wait : barrier.watchers) {
+    if (in_time & plane_bit(wait)) continue;
+    fault(gpu.fibers()[wait.unit], wait.site,
+          "may come to this wait two phases late, and read the wrong parity: phase %u of %s ends "
+          "with the arrival by %s, and no arrival of that phase comes after this wait",
+          barrier.phase, barrier_name(gpu, barrier).c_str(),
+          who_and_where(gpu, barrier.last_arrival).c_str());
+  }
+}
+
+void see_phase_end(const Step& step, Mbarrier& barrier) {
+  barrier.handover.acquire(step.state.knowledge);
+  barrier.watchers.push_back(step.touch(Use::barrier));
+}
+
 void end_phase(Gpu& gpu, Mbarrier& barrier) {
   if (!barrier.in_flight.empty() && gpu.spec().check_races) {
     const Touch& work = barrier.in_flight.front();
     fault(gpu.fibers()[work.unit], work.site,
-          "starts a copy that counts on %s, whose phase %u ends "
-          "before the copy lands. The last arrival was by %s; expect all of a phase's bytes no "
-          "later than that, and count each arrive_after_copies among its %d arrivals",
+          "starts a copy that counts on %s, whose phase %u ends before the copy lands. The last "
+          "arrival was by %s; expect all of a phase's bytes no later than that, and count each "
+          "arrive_after_copies among its %d arrivals",
           barrier_name(gpu, barrier).c_str(), barrier.phase,
           who_and_where(gpu, barrier.last_arrival).c_str(), barrier.arrivals);
   }
+  if (gpu.spec().check_races) check_watchers(gpu, barrier);
+  barrier.watchers.clear();
   ++barrier.phase;
   barrier.pending = barrier.arrivals;
   barrier.ended = barrier.next_end();
   barrier.handover.release(barrier.ended);
   barrier.handover.seal();
   for (Fiber* waiter : barrier.waiters) {
-    barrier.handover.acquire(gpu.state(*waiter).knowledge);
+    see_phase_end(Step(waiter, waiter->site), barrier);
     gpu.state(*waiter).awaited = nullptr;
     gpu.wake(*waiter);
   }
@@ -41,8 +68,7 @@ void count(Gpu& gpu, Mbarrier& barrier, const Touch& by, int arrivals, i64 bytes
   const Fiber& fiber = gpu.fibers()[by.unit];
   if (arrivals > barrier.pending) {
     fault(fiber, by.site,
-          "arrives on %s once too often: phase %u has had all its %d arrivals, the "
-          "last by %s",
+          "arrives on %s once too often: phase %u has had all its %d arrivals, the last by %s",
           barrier_name(gpu, barrier).c_str(), barrier.phase, barrier.arrivals,
           who_and_where(gpu, barrier.last_arrival).c_str());
   }
@@ -72,8 +98,8 @@ void check_peer(const Step& step, int rank) {
   const Fiber& peer = step.gpu.first_unit(rank);
   if (peer.cube->live == 0) {
     fault(step.fiber, step.site,
-          "reaches into the shared memory of %s, which has exited; end the "
-          "kernel with sync_cluster()",
+          "reaches into the shared memory of %s, which has exited; end the kernel with "
+          "sync_cluster()",
           peer.cube_name().c_str());
   }
 }
@@ -104,13 +130,12 @@ Mbarrier& find_barrier(const Step& step, const void* address, int rank) {
 
 void announce_arrival(const Step& step, Mbarrier& barrier) {
   if (barrier.phase > 0 && !step.follows(barrier.ended)) {
-    fault(
-        step.fiber, step.site,
-        "arrives for phase %u of %s, but no wait before this has seen "
-        "phase %u end, after the arrival by %s. Either the barrier's count of %d is too small, or "
-        "a wait is missing or has the wrong parity",
-        barrier.phase, barrier_name(step.gpu, barrier).c_str(), barrier.phase - 1,
-        who_and_where(step.gpu, barrier.last_arrival).c_str(), barrier.arrivals);
+    fault(step.fiber, step.site,
+          "arrives for phase %u of %s, but no wait before this has seen phase %u end, after the "
+          "arrival by %s. Either the barrier's count of %d is too small, or a wait is missing or "
+          "has the wrong parity",
+          barrier.phase, barrier_name(step.gpu, barrier).c_str(), barrier.phase - 1,
+          who_and_where(step.gpu, barrier.last_arrival).c_str(), barrier.arrivals);
   }
   barrier.handover.release(step.state.knowledge);
 }
@@ -148,6 +173,7 @@ void barrier_init(Unit* unit, Site site, void* address, int arrivals) {
   barrier.pending_bytes = barrier.phase = 0;
   barrier.init = barrier.last_arrival = step.touch(Use::barrier);
   barrier.published = {};
+  barrier.watchers.clear();
 }
 
 void barrier_invalidate(Unit* unit, Site site, void* address) {
@@ -188,7 +214,7 @@ void barrier_wait(Unit* unit, Site site, void* address, int parity) {
   Mbarrier& barrier = find_barrier(step, address, step.rank());
   if (parity != 0 && parity != 1)
     fault(step.fiber, site, "waits for parity %d; use 0 or 1", parity);
-  if (int(barrier.phase % 2) != parity) return barrier.handover.acquire(step.state.knowledge);
+  if (int(barrier.phase % 2) != parity) return see_phase_end(step, barrier);
   barrier.waiters.push_back(&step.fiber);
   step.state.awaited = &barrier;
   step.gpu.block(step.fiber, site, "a wait");

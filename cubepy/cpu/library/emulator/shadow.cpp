@@ -12,10 +12,8 @@ constexpr size_t READS_WORTH_PRUNING = 256;
 [[gnu::always_inline]] inline bool ordered(const Touch& other, const Touch& touch,
                                            const Knowledge& knowledge) {
   if (!(other.bytes & touch.bytes)) return true;
-  if (!is_write(touch.use) && !is_write(other.use) &&
-      (touch.use == Use::atomic) == (other.use == Use::atomic)) {
-    return true;
-  }
+  if (!changes(touch.use) && !changes(other.use)) return true;
+  if (is_atomic(touch.use) && is_atomic(other.use)) return true;
   const bool changes_proxy = is_async_proxy(touch.use) && !is_async_proxy(other.use);
   return (changes_proxy ? knowledge.proxied : knowledge.seen).covers(other.stamp);
 }
@@ -58,6 +56,7 @@ void Shadow::reset(int bytes) {
 const Hazard* Shadow::touch(Touch touch, int offset, int bytes, const Knowledge& knowledge,
                             bool stale_allowed) {
   const bool writes = is_write(touch.use);
+  const bool needs_value = !writes && touch.use != Use::atomic_store && !stale_allowed;
   for (const int end = offset + bytes; offset < end;) {
     const int first = unsigned(offset) % CELL_BYTES, start = offset - first;
     const int count = std::min(CELL_BYTES - first, end - offset);
@@ -69,7 +68,7 @@ const Hazard* Shadow::touch(Touch touch, int offset, int bytes, const Knowledge&
                                                                            : Hazard::unordered;
       return &(hazard_ = {kind, start + __builtin_ctz(other->bytes & touch.bytes), *other});
     }
-    if (const int missing = touch.bytes & ~cell.written; missing && !writes && !stale_allowed) {
+    if (const int missing = touch.bytes & ~cell.written; missing && needs_value) {
       return &(hazard_ = {Hazard::unwritten, start + __builtin_ctz(missing), {}});
     }
     writes ? record_write(cell, touch) : record_read(cell, touch);
@@ -88,7 +87,7 @@ inline const Touch* Shadow::find_conflict(const Cell& cell, const Touch& touch,
     if (cell.barriers & write.bytes & touch.bytes || !ordered(write, touch, knowledge))
       return &write;
   }
-  if (is_write(touch.use) || touch.use == Use::atomic || cell.atomics & touch.bytes) {
+  if (changes(touch.use) || cell.atomics & touch.bytes) {
     for (const Touch& read : cell.reads) {
       if (!ordered(read, touch, knowledge)) return &read;
     }
@@ -107,7 +106,7 @@ inline void Shadow::record_write(Cell& cell, const Touch& touch) {
 
 inline void Shadow::record_read(Cell& cell, const Touch& touch) {
   std::vector<Touch>& reads = cell.reads;
-  if (touch.use == Use::atomic) {
+  if (changes(touch.use)) {
     cell.atomics |= touch.bytes;
     cell.written |= touch.bytes;
   }

@@ -5,11 +5,14 @@
 
 namespace cubepy {
 
-// The kinds of access. Those from `tma_load` on go through the asynchronous proxy.
+// The kinds of access. The first five are those of `Access`, and those from `tma_load` on go
+// through the asynchronous proxy.
 enum class Use : u8 {
   load,
   store,
   atomic,
+  atomic_load,
+  atomic_store,
   load_matrix,
   copy_async,
   barrier,
@@ -20,6 +23,10 @@ enum class Use : u8 {
 
 inline bool is_write(Use use) {
   return use == Use::store || use == Use::copy_async || use == Use::barrier || use == Use::tma_load;
+}
+inline bool is_atomic(Use use) { return use >= Use::atomic && use <= Use::atomic_store; }
+inline bool changes(Use use) {
+  return is_write(use) || use == Use::atomic || use == Use::atomic_store;
 }
 inline bool is_async_proxy(Use use) { return use >= Use::tma_load; }
 

@@ -25,6 +25,7 @@ struct Mbarrier {
   Stamp ended;  // its agent, and the end of the last phase
   Handover handover;
   std::vector<Fiber*> waiters;
+  std::vector<Touch> watchers;  // the waits that have seen the last phase end
 
   Touch init;
   Stamp published;  // the `fence.mbarrier_init` after that

@@ -33,8 +33,8 @@ class Box {
     start_ = shared_offset(step, shared, rows_ * pitch_, BOX_ALIGNMENT, "a TMA box");
     if (corner_[INNER] * map_.element_bytes % CHUNK_BYTES) {
       fault(step.fiber, step.site,
-            "is misaligned: a TMA box's inner coordinate %lld times the "
-            "element's %d bytes is no multiple of 16",
+            "is misaligned: a TMA box's inner coordinate %lld times the element's %d bytes is no "
+            "multiple of 16",
             corner_[INNER], map_.element_bytes);
     }
   }
@@ -128,8 +128,7 @@ void tma_store(Unit* unit, Site site, const void* map, const int* coordinates, c
   const Box box(step, map, coordinates, source);
   if (box.lowest_coordinate() < 0) {
     fault(step.fiber, site,
-          "starts a TMA store at the coordinate %lld; only a load may have a "
-          "negative one",
+          "starts a TMA store at the coordinate %lld; only a load may have a negative one",
           box.lowest_coordinate());
   }
   check_global(step, Access::write, box.tensor(), 0, CHUNK_BYTES, "a tensor map");
@@ -158,8 +157,8 @@ void finish_tma_stores(Fiber& fiber) {
   const Touch& last = state.last_tma_store;
   if (last.stamp.time && !Step(&fiber, last.site).follows(last.stamp)) {
     fault(fiber, last.site,
-          "exits while this TMA store may still be reading shared memory; call "
-          "tma_store_commit() and tma_store_wait(0) first");
+          "exits while this TMA store may still be reading shared memory; call tma_store_commit() "
+          "and tma_store_wait(0) first");
   }
   write_staged(state, state.store_groups.open());
 }

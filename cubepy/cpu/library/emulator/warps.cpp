@@ -15,8 +15,8 @@ int arrived_units(const NamedBarrier& barrier) {
 void check_same_site(const Fiber& fiber, const Fiber& other) {
   if (fiber.site == other.site) return;
   fault(fiber, fiber.site,
-        "is in %s here while unit %d of the same plane is in the one at %s; all "
-        "the lanes of a plane must reach the same barrier",
+        "is in %s here while unit %d of the same plane is in the one at %s; all the lanes of a "
+        "plane must reach the same barrier",
         fiber.instruction, other.position, line_of(other.site).c_str());
 }
 
@@ -30,8 +30,8 @@ void join_named(const Step& step, int number, int units, bool wait) {
   }
   if (barrier.planes & bit) {
     fault(step.fiber, step.site,
-          "uses named barrier %d again before it has completed; its plane "
-          "is among the %d of %d units that have arrived since %s",
+          "uses named barrier %d again before it has completed; its plane is among the %d of %d "
+          "units that have arrived since %s",
           number, arrived_units(barrier), units, line_of(barrier.site).c_str());
   }
   if (number == 0 && !step.fiber.cube->present.empty()) {

@@ -32,8 +32,8 @@ class SharedOperand {
     const int span = descriptor >> 62 ? 256 >> (descriptor >> 62) : 0;
     if (descriptor >> 49 & 7) {
       fault(step.fiber, step.site,
-            "gives wgmma a descriptor with a base offset, which the emulator "
-            "does not model; start the tile on a multiple of 1024 bytes");
+            "gives wgmma a descriptor with a base offset, which the emulator does not model; start "
+            "the tile on a multiple of 1024 bytes");
     }
     // Chunks run along K, or if transposed along M or N, and are listed as `decode` lays them out.
     const int per_k = lines * size_ / CHUNK_BYTES;
@@ -129,8 +129,8 @@ void check_descriptors(const Step& step, WgmmaOperands* const* units) {
     if (same_a && first.b_descriptor == other.b_descriptor) continue;
     const auto descriptor = same_a ? &WgmmaOperands::b_descriptor : &WgmmaOperands::a_descriptor;
     fault(step.fiber, step.site,
-          "runs a wgmma in which units 0 and %d of the warpgroup pass the "
-          "descriptors %#llx and %#llx for %s; they must be equal",
+          "runs a wgmma in which units 0 and %d of the warpgroup pass the descriptors %#llx and "
+          "%#llx for %s; they must be equal",
           unit, first.*descriptor, other.*descriptor, same_a ? "B" : "A");
   }
 }
