@@ -1,5 +1,7 @@
 """The entry points of the E4M3 grouped product on GPUs without `wgmma`."""
 
+import math
+
 from attrs import frozen
 
 from cubepy import DeviceProperties, Feature, InvalidConfigError, UnavailableError
@@ -19,8 +21,11 @@ from cubepy_matmul.components.operand import SCALE_DEPTH
 
 _PLANES = 8
 _SLICE_BYTES = 64
-#: Each plane turns 16 rows of 32 bf16 results around in shared memory.
-_WRITER_BYTES = _PLANES * 16 * 32 * 2
+
+
+def _writer_bytes(plane_cols: int) -> int:
+    """Each plane turns 16 rows of its bf16 results around in shared memory."""
+    return _PLANES * 16 * math.gcd(plane_cols, 64) * 2
 
 
 @frozen
@@ -51,7 +56,8 @@ class MoeE4m3Tile:
     def __call__(self, problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
         """The composition that this entry stands for."""
         shape, tile = self._shape(), ampere.mma_tile(problem.dtype)
-        stages = (self.smem_bytes - _WRITER_BYTES) // ((self.m_tile + self.n_tile) * _SLICE_BYTES)
+        spare = self.smem_bytes - _writer_bytes(shape.cols // shape.across)
+        stages = spare // ((self.m_tile + self.n_tile) * _SLICE_BYTES)
         if stages < 1:
             raise InvalidConfigError(f"{self} has no room for a stage; raise its smem_bytes")
         if self.smem_bytes * self.ctas_per_sm > device.shared_bytes_per_sm:
@@ -83,9 +89,9 @@ class MoeE4m3Tile:
 
 
 #: The entry for the gate and up projections.
-MOE_E4M3_GU = MoeE4m3Tile(64, 128, 3 * (64 + 128) * _SLICE_BYTES + _WRITER_BYTES, 2)
+MOE_E4M3_GU = MoeE4m3Tile(64, 128, 3 * (64 + 128) * _SLICE_BYTES + _writer_bytes(32), 2)
 #: The entry for the down projection.
-MOE_E4M3_DN = MoeE4m3Tile(128, 64, 3 * (128 + 64) * _SLICE_BYTES + _WRITER_BYTES, 2)
+MOE_E4M3_DN = MoeE4m3Tile(128, 64, 3 * (128 + 64) * _SLICE_BYTES + _writer_bytes(32), 2)
 
 
 def preferred_entries(problem: MatmulProblem, device: DeviceProperties) -> tuple[Candidate, ...]:

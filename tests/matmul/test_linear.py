@@ -95,7 +95,10 @@ def test_sizes_need_not_be_whole_blocks(client):
 @FP8_DEVICES
 @pytest.mark.parametrize("dtype", [F32, BF16, F16])
 def test_scales_of_any_float_type(client, dtype):
-    x, w = (ones(3, 128), np.full((3, 1), 0.75, dtype)), (ones(128, 128), np.full((1, 1), 1.5, dtype))
+    x, w = (
+        (ones(3, 128), np.full((3, 1), 0.75, dtype)),
+        (ones(128, 128), np.full((1, 1), 1.5, dtype)),
+    )
     assert (wide(linear(x, w)) == 144).all()
 
 

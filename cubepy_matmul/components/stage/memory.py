@@ -51,6 +51,8 @@ def _fit(widest: SwizzleMode, config: StageMemoryConfig) -> SwizzleMode:
     )
     for mode in (SwizzleMode.B128, SwizzleMode.B64, SwizzleMode.B32):
         nested = tile % mode.span == 0 or mode.span % tile == 0
-        if mode.span <= widest.span and side % mode.span == 0 and nested:
+        # A second panel must start where the pattern does, which repeats every eight lines.
+        in_phase = side == mode.span or config.extents[0] % 8 == 0
+        if mode.span <= widest.span and side % mode.span == 0 and nested and in_phase:
             return mode
     return SwizzleMode.NONE
