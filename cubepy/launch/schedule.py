@@ -55,7 +55,7 @@ class Launch:
             return find(disjoint=False)
         # Only a trace tells what is written.
         variant = find(disjoint=True)
-        read, written = accesses(variant.definition, self._values)
+        read, written = accesses(variant.definition, self._values, loaded_only=True)
         aliased = any(target.overlaps(source) for target in written for source in read)
         return find(disjoint=False) if aliased else variant
 
@@ -83,6 +83,7 @@ class Schedule:
         launches: Those recorded so far, in order.
         workspace_bytes: The memory that the scratch arrays take together.
         notes: Anything that the body wants those who plan it to see.
+        returned: What the body returned, once `Routine.plan` has run it.
     """
 
     def __init__(self, device: DeviceProperties, client: ComputeClient | None = None) -> None:
@@ -90,6 +91,7 @@ class Schedule:
         self.launches: list[Launch] = []
         self.workspace_bytes = 0
         self.notes: list[Any] = []
+        self.returned: Any = None
         self._client = client
         self._results: list[TensorHandle] = []
         self._scratch: dict[Storage, int] = {}

@@ -20,7 +20,8 @@ from cubepy.frontend.scalar import index, wrap
 from cubepy.frontend.tensor import Tensor
 from cubepy.frontend.tensor_map import TensorMap
 from cubepy.ir import values as ir
-from cubepy.ir.kernel import KernelDefinition
+from cubepy.ir.dataflow import uses
+from cubepy.ir.kernel import KernelDefinition, walk
 from cubepy.runtime.client import TensorMapLayout
 from cubepy.runtime.handle import TensorHandle
 from cubepy.runtime.strides import reach
@@ -125,13 +126,18 @@ def tensor_parameters(handle: TensorHandle) -> tuple[TensorSlot, list[ParameterV
 
 
 def accesses(
-    definition: KernelDefinition, values: Sequence[ParameterValue]
+    definition: KernelDefinition, values: Sequence[ParameterValue], loaded_only: bool = False
 ) -> tuple[list[TensorHandle], list[TensorHandle]]:
-    """The tensors that a launch only reads, and those that it may write."""
+    """The tensors that a launch only reads, and those that it may write.
+
+    With `loaded_only`, a tensor that no operation names does not count as read.
+    """
+    named = {thing for op in walk(definition.body) for thing in uses(op)} if loaded_only else None
     read: list[TensorHandle] = []
     written: list[TensorHandle] = []
     for parameter, value in zip(definition.parameters, values, strict=True):
-        if isinstance(value, Reference) and not isinstance(parameter, ir.Value):
+        idle = named is not None and isinstance(parameter, ir.Memory) and parameter not in named
+        if isinstance(value, Reference) and not isinstance(parameter, ir.Value) and not idle:
             (written if parameter.written else read).append(value.handle)
     return read, written
 

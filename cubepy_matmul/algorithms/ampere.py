@@ -45,7 +45,7 @@ def compose(shape: Shape, problem: MatmulProblem, device: DeviceProperties) -> A
     tile, planes = mma_tile(problem.dtype), shape.down * shape.across
     tile.check_available(device)
     depth_bytes = 128 if shape.cols <= 64 or problem.dtype is f64 else 64
-    stage_bytes = (shape.rows + shape.cols) * depth_bytes
+    stage_bytes = shape.stage_bytes(problem, depth_bytes)
     cubes = 2 if planes <= 4 else 1
     spare = device.max_shared_bytes // cubes - planes * _SLAB_BYTES - 1024
     stages = min(max(spare // stage_bytes, 2), 4 if device.has(Feature.COPY_ASYNC) else 2)

@@ -56,7 +56,7 @@ def compose(shape: Shape, problem: MatmulProblem, device: DeviceProperties) -> A
     writer = shape.writer(problem, device, tma=True)
     slabs = 0 if writer == UnitWriter() else writer.buffers if isinstance(writer, TmaWriter) else 1
     spare = device.max_shared_bytes - _BARRIER_BYTES - slabs * shape.down * shape.teams * 64 * 128
-    stages = min(spare // ((shape.rows + shape.cols) * STEP_BYTES), _MOST_STAGES)
+    stages = min(spare // shape.stage_bytes(problem, STEP_BYTES), _MOST_STAGES)
     return Algorithm(
         batch=shape.batch(
             problem, Persistent(SwizzleRowMajor(_BAND // shape.cluster), shape.cluster)

@@ -21,6 +21,7 @@ from cubepy_matmul.components import (
     WorkList,
     Writer,
 )
+from cubepy_matmul.components.global_.read.scales import scale_staging
 from cubepy_matmul.components.global_.read.tma import tma_obstacle
 from cubepy_matmul.components.global_.write.tma import store_obstacle
 
@@ -65,6 +66,14 @@ class Shape:
         """The problem as the lower levels get it."""
         return problem.swapped() if self.swapped else problem
 
+    def stage_bytes(self, problem: MatmulProblem, depth_bytes: int) -> int:
+        """The shared memory of one stage of both operands, with their scales."""
+        seen, total = self.view(problem), (self.rows + self.cols) * depth_bytes
+        for operand, rows in ((seen.lhs, self.rows), (seen.rhs, self.cols)):
+            if (scales := operand.scale_view()) is not None and scales.by_depth:
+                total += scale_staging(1 if scales.covers(rows) else rows, 1).config.total_bytes
+        return total
+
     def batch(self, problem: MatmulProblem, dense: BatchMatmul) -> BatchMatmul:
         """The batch part: `dense`, or a work list, swapped and split as the shape says."""
         batch = WorkList(cluster=self.cluster) if problem.groups else dense
@@ -89,7 +98,7 @@ class Shape:
         if self.slices > 1 or seen.out.values.strides[-1] != 1 or seen.ragged_columns:
             return UnitWriter()
         if tma and device.has(Feature.TMA) and not store_obstacle(seen):
-            return TmaWriter()
+            return TmaWriter(buffers=1 if problem.scaled else 2)  # scales take the other's room
         return UnitWriter() if seen.out.values.dtype.itemsize >= 4 else PlaneWriter()
 
 

@@ -19,7 +19,8 @@ from cubepy import (
 FP8 = (e4m3, e5m2)
 FLOATS = (*FP8, f16, bf16, f32, f64)
 #: From the narrowest to the widest. Each holds all the values of those on lower rungs.
-_RUNGS = {i8: 0, e4m3: 0, e5m2: 0, f16: 1, bf16: 1, f32: 2, f64: 3}
+_RUNGS: dict[DType, int] = {i8: 0, e4m3: 0, e5m2: 0, f16: 1, bf16: 1, f32: 2, f64: 3}
+_RESULTS: dict[DType, DType] = {i8: i32, e4m3: bf16, e5m2: bf16, tf32: f32}
 
 
 def require_array(name: str, argument: object, dtypes: tuple[DType, ...] = ()) -> TensorHandle:
@@ -57,7 +58,7 @@ def multiplied_in(a: DType, b: DType, allow_tf32: bool) -> DType:
 
 def result_dtype(multiplied: DType, asked: object, out: TensorHandle | None) -> DType:
     """The type of the result: that of `out`, else `asked`, else the operands'."""
-    usual = {i8: i32, e4m3: bf16, e5m2: bf16, tf32: f32}.get(multiplied, multiplied)
+    usual = _RESULTS.get(multiplied, multiplied)
     dtype = usual if asked is None else DType.of(asked)
     if out is not None and asked is not None and out.dtype is not dtype:
         raise DTypeError(f"out is {out.dtype.name} but out_dtype is {dtype.name}; pass only one")

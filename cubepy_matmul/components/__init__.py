@@ -2,6 +2,7 @@
 
 from cubepy_matmul.components.algorithm import Algorithm
 from cubepy_matmul.components.batch import (
+    Balanced,
     BatchMatmul,
     ColMajor,
     CubeCountInput,
@@ -35,6 +36,7 @@ from cubepy_matmul.components.global_ import (
     GlobalMatmul,
     MultiStage,
     Ordered,
+    Packer,
     PlaneWriter,
     Ports,
     Reader,
@@ -72,6 +74,7 @@ from cubepy_matmul.components.stage import (
     CacheBlocked,
     Core,
     PlanePartitioned,
+    Slot,
     StageMatmul,
     Staging,
     Sums,
@@ -80,6 +83,7 @@ from cubepy_matmul.components.stage import (
 from cubepy_matmul.components.tile import (
     AccumulatorLayout,
     Cmma,
+    Dot,
     LaneSums,
     Mma,
     PlaneVecMat,
@@ -94,6 +98,7 @@ from cubepy_std import SwizzleMode
 __all__ = [
     "AccumulatorLayout",
     "Algorithm",
+    "Balanced",
     "BatchMatmul",
     "CacheBlocked",
     "Cmma",
@@ -110,6 +115,7 @@ __all__ = [
     "Cursor",
     "Cyclic",
     "Distribution",
+    "Dot",
     "Flattened",
     "Format",
     "FromProblem",
@@ -129,6 +135,7 @@ __all__ = [
     "Ordered",
     "Output",
     "OutputView",
+    "Packer",
     "PartitionSize",
     "Partitioned",
     "Persistent",
@@ -144,6 +151,7 @@ __all__ = [
     "Seat",
     "Side",
     "Sink",
+    "Slot",
     "SmAllocation",
     "SmFirst",
     "Source",

@@ -1,6 +1,6 @@
 """A matmul, composed of one part for each level."""
 
-from attrs import fields, frozen
+from attrs import frozen
 
 from cubepy import DeviceProperties, InvalidConfigError, Schedule
 from cubepy_matmul.components.batch.launcher import CubeLauncher
@@ -31,13 +31,12 @@ class Algorithm:
     tile: TileMatmul
 
     def __attrs_post_init__(self) -> None:
-        for level in fields(Algorithm):
-            part = getattr(self, level.name)
-            members = [name for name in vars(level.type) if not name.startswith("_")]
+        for level, protocol in Algorithm.__annotations__.items():
+            part = getattr(self, level)
+            members = [name for name in vars(protocol) if not name.startswith("_")]
             if missing := [name for name in members if not hasattr(part, name)]:
                 raise InvalidConfigError(
-                    f"{level.name}={part!r} is not a {level.type.__name__}: "
-                    f"it lacks {', '.join(missing)}"
+                    f"{level}={part!r} is not a {protocol.__name__}: it lacks {', '.join(missing)}"
                 )
         self.stage.check(self.tile)
 

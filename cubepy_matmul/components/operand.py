@@ -12,6 +12,7 @@ from attrs import frozen
 from cubepy import (
     Comptime,
     DType,
+    Pointer,
     Tensor,
     TensorHandle,
     clamp,
@@ -124,6 +125,7 @@ class Operand:
             self.axes,
             self.scales.rows,
             self.scales.by_depth,
+            self.grouped,
             None if self.row_ids is None else in_kernel(self.row_ids),
         )
 
@@ -151,7 +153,12 @@ class ScaleView:
     axes: Comptime[tuple[int, ...]]
     rows: Comptime[int]
     by_depth: Comptime[bool]
+    grouped: Comptime[bool]
     row_ids: Tensor[Any] | None
+
+    def covers(self, rows: int) -> bool:
+        """Whether all the rows of a job of this height share their scales."""
+        return not self.rows or (not self.grouped and self.rows % rows == 0)
 
     @cube
     def block_of(self, row: int) -> int:
@@ -163,15 +170,15 @@ class ScaleView:
         return int(i32(clamp(self.row_ids[row] // self.rows, 0, self.values.shape[-2] - 1)))
 
     @cube
-    def read(self, batch: tuple[int, ...], block: int, k: int) -> Any:
-        """The scale of a block of rows at `k`, as it is stored."""
+    def pointer(self, batch: tuple[int, ...], block: int, k: int) -> Pointer[Any]:
+        """Where the scale of a block of rows at `k` is stored."""
         matrix = matrix_of(self.values, self.axes, batch)
-        return matrix[block, min(k // SCALE_DEPTH, matrix.shape[1] - 1) if self.by_depth else 0]
+        return matrix.at(block, min(k // SCALE_DEPTH, matrix.shape[1] - 1) if self.by_depth else 0)
 
     @cube
     def at(self, batch: tuple[int, ...], row: int, k: int) -> f32:
         """The scale of one element."""
-        return f32(self.read(batch, self.block_of(row), k))
+        return f32(self.pointer(batch, self.block_of(row), k).read())
 
 
 @frozen
@@ -200,5 +207,5 @@ class OperandView:
         if self.row_ids is None:
             return select(row < end, row, -1)
         found = self.row_ids[min(row, end - 1)]
-        exists = (row < end) & (found >= 0) & (found < self.stored.shape[-2])
+        exists: bool = (row < end) & (found >= 0) & (found < self.stored.shape[-2])
         return select(exists, int(i32(found)), -1)

@@ -80,8 +80,7 @@ class OutputView:
                 f"the epilogue gives {sums.dtype.name} but the output is "
                 f"{self.values.dtype.name}; pass a float out_dtype"
             )
-        finished: Vector[Any] = self.values.dtype(sums)
-        return finished
+        return sums.cast(self.values.dtype)
 
     @cube
     def store(self, job: Job, row: int, col: int, values: Vector[Any]) -> None:
@@ -110,4 +109,4 @@ class OutputView:
             for first in range(0, lanes, width)
         ]
         narrow = matrix.dtype.is_float and matrix.dtype.bits < 32
-        return [lane for piece in pieces for lane in (f32(piece) if narrow else piece)]
+        return [lane for piece in pieces for lane in (piece.cast(f32) if narrow else piece)]

@@ -57,7 +57,7 @@ class MoeE4m3Tile:
         """The composition that this entry stands for."""
         shape, tile = self._shape(), ampere.mma_tile(problem.dtype)
         spare = self.smem_bytes - _writer_bytes(shape.cols // shape.across)
-        stages = spare // ((self.m_tile + self.n_tile) * _SLICE_BYTES)
+        stages = spare // shape.stage_bytes(problem, _SLICE_BYTES)
         if stages < 1:
             raise InvalidConfigError(f"{self} has no room for a stage; raise its smem_bytes")
         if self.smem_bytes * self.ctas_per_sm > device.shared_bytes_per_sm:
@@ -88,10 +88,10 @@ class MoeE4m3Tile:
         return min(shapes, key=lambda shape: shape.rows / shape.down + shape.cols / shape.across)
 
 
-#: The entry for the gate and up projections.
-MOE_E4M3_GU = MoeE4m3Tile(64, 128, 3 * (64 + 128) * _SLICE_BYTES + _writer_bytes(32), 2)
-#: The entry for the down projection.
-MOE_E4M3_DN = MoeE4m3Tile(128, 64, 3 * (128 + 64) * _SLICE_BYTES + _writer_bytes(32), 2)
+#: The entry for the gate and up projections: three stages with their scales, and the writer.
+MOE_E4M3_GU = MoeE4m3Tile(64, 128, 46_592, 2)
+#: The entry for the down projection, likewise.
+MOE_E4M3_DN = MoeE4m3Tile(128, 64, 47_104, 2)
 
 
 def preferred_entries(problem: MatmulProblem, device: DeviceProperties) -> tuple[Candidate, ...]:

@@ -9,6 +9,7 @@ from cubepy import (
     InvalidConfigError,
     Schedule,
     UnavailableError,
+    cube,
     kernel,
     launch_next_kernel,
     wait_for_previous_kernel,
@@ -16,7 +17,8 @@ from cubepy import (
 from cubepy_matmul.components.global_.ports import Ports
 from cubepy_matmul.components.global_.protocol import Crew, GlobalMatmul
 from cubepy_matmul.components.global_.read.protocol import Route
-from cubepy_matmul.components.job import Jobs
+from cubepy_matmul.components.global_.read.scales import ScaleSource
+from cubepy_matmul.components.job import Job, Jobs
 from cubepy_matmul.components.problem import MatmulProblem
 from cubepy_matmul.components.sizes import MatmulSize
 from cubepy_matmul.components.stage.core import Core
@@ -32,9 +34,24 @@ def matmul_kernel(
     jobs: Jobs, ports: Ports, loop: Comptime[GlobalMatmul], core: Comptime[Core]
 ) -> None:
     """Every product is this kernel, traced with other parts."""
-    wait_for_previous_kernel()
     launch_next_kernel()
-    loop.execute(jobs, ports, core)
+    loop.execute(_AfterPreviousKernel(jobs), ports, core)
+
+
+@frozen
+class _AfterPreviousKernel:
+    """A unit touches global memory only once it has jobs, so its set-up may overlap that kernel."""
+
+    jobs: Jobs
+
+    @cube
+    def indices(self) -> range:
+        wait_for_previous_kernel()
+        return self.jobs.indices()
+
+    @cube
+    def job(self, index: int) -> Job:
+        return self.jobs.job(index)
 
 
 @frozen
@@ -84,11 +101,18 @@ class CubeLauncher:
         if core.scales_sums:
             lhs, rhs = evolve(lhs, scales=None), evolve(rhs, scales=None)
         sharers = cluster if crew.in_step else 1
+        lhs_scales, rhs_scales = (
+            ScaleSource.of(view, rows, loop.stages, crew.readers, self.schedule.device)
+            if view is not None and view.by_depth
+            else None
+            for view, rows in zip(scales, (core.extent.m, core.extent.n), strict=True)
+        )
         return Ports(
             loop.lhs.bind(lhs, Route(core.lhs, crew.readers, 1, self.schedule)),
             loop.rhs.bind(rhs, Route(core.rhs, crew.readers, sharers, self.schedule)),
             loop.writer.bind(problem, core, crew.writers),
             scales,
+            (lhs_scales, rhs_scales),
         )
 
     def _check_limits(self, core: Core, crew: Crew, ports: Ports) -> None:
@@ -98,7 +122,8 @@ class CubeLauncher:
                 f"{self.stage.stage} of {self.tile} makes a cube of {crew.units} units, and the "
                 f"limit is {_MAX_UNITS}; use a smaller StageSize"
             )
-        needed = core.shared_bytes + crew.shared_bytes + ports.out.shared_bytes
+        scales = sum(staging.config.total_bytes for staging in ports.scale_stagings)
+        needed = core.shared_bytes + scales + crew.shared_bytes + ports.out.shared_bytes
         if needed > device.max_shared_bytes:
             m, n, k = core.extent
             raise UnavailableError(

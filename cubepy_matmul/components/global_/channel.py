@@ -16,11 +16,11 @@ from cubepy import (
     sync_plane,
     unroll,
 )
-from cubepy_matmul.components.global_.ports import Feed, Ring, Stages
+from cubepy_matmul.components.global_.ports import Feed, Ports, Ring, Stages
 from cubepy_matmul.components.global_.read.protocol import Transfer
 from cubepy_matmul.components.seat import Seat
 from cubepy_matmul.components.stage.core import Core
-from cubepy_std import StridedStageMemory
+from cubepy_matmul.components.stage.protocol import Slot
 
 #: The units that read: one warpgroup, which is the least that can give its registers away.
 PRODUCERS = 128
@@ -35,7 +35,7 @@ class Channel:
         full: For each slot, a phase ends when it has been filled.
         empty: For each slot, a phase ends when every cube of the cluster has read it.
         turns: For each team of consumers, if there are two, a phase ends when it may multiply.
-        transfers: The ways in which the slots are filled.
+        ports: What fills the slots.
         asynchronous: Whether `wgmma` reads them.
     """
 
@@ -43,21 +43,21 @@ class Channel:
     full: Barriers
     empty: Barriers
     turns: Barriers | None
-    transfers: frozenset[Transfer]
+    ports: Ports
     asynchronous: bool
 
     @staticmethod
     @cube
-    def open(
-        core: Core, transfers: frozenset[Transfer], slots: int, teams: int, seat: Seat
-    ) -> "Channel":
+    def open(core: Core, ports: Ports, slots: int, teams: int, seat: Seat) -> "Channel":
         """Sets up the stages and barriers. The whole cluster calls this."""
-        stages, full, empty = Stages.allocate(core), Barriers(slots), Barriers(slots)
+        stages, full, empty = Stages.allocate(core, ports), Barriers(slots), Barriers(slots)
         turns = Barriers(teams) if teams > 1 else None
         planes = core.units // PLANE_DIM
         if seat.unit == 0:
             for slot in unroll(slots):
-                full[slot].init(sum([1 if how is Transfer.TMA else PRODUCERS for how in transfers]))
+                full[slot].init(
+                    sum([1 if how is Transfer.TMA else PRODUCERS for how in ports.transfers])
+                )
                 empty[slot].init(planes * CUBE_CLUSTER_DIM)
             if turns is not None:
                 for team in unroll(teams):
@@ -68,7 +68,7 @@ class Channel:
             sync_cluster()
         else:
             sync_cube()
-        return Channel(stages, full, empty, turns, transfers, core.tile.asynchronous)
+        return Channel(stages, full, empty, turns, ports, core.tile.asynchronous)
 
     @cube
     def fill(self, feed: Feed, k: int, ring: Ring) -> None:
@@ -77,28 +77,28 @@ class Channel:
         self.empty[ring.slot].wait(ring.parity ^ 1)
         feed.start(k, self.stages, ring.slot, full)
         feed.land(k, self.stages, ring.slot)
-        if Transfer.ASYNC in self.transfers:
+        if Transfer.ASYNC in self.ports.transfers:
             full.arrive_after_copies()
-        if Transfer.REGISTERS in self.transfers:
+        if Transfer.REGISTERS in self.ports.transfers:
             if self.asynchronous:
                 fence_async_proxy()
             full.arrive()
 
     @cube
-    def take(self, ring: Ring) -> tuple[StridedStageMemory, StridedStageMemory]:
+    def take(self, ring: Ring) -> Slot:
         """Waits until a slot is full, and gives its stages."""
         self.full[ring.slot].wait(ring.parity)
-        if self.asynchronous and Transfer.ASYNC in self.transfers:
+        if self.asynchronous and Transfer.ASYNC in self.ports.operand_transfers:
             fence_async_proxy()  # the producers could not, as their copies had yet to land
         return self.stages.at(ring.slot)
 
     @cube
     def release(self, slot: int, seat: Seat) -> None:
         """Tells every cube of the cluster that this plane has read a slot."""
-        if not self.asynchronous:
-            if Transfer.TMA in self.transfers:
-                fence_async_proxy()
-            sync_plane()
+        if not self.asynchronous and Transfer.TMA in self.ports.transfers:
+            fence_async_proxy()
+        if not self.asynchronous or self.ports.scale_stagings:
+            sync_plane()  # one lane speaks for the loads of all
         self._arrive(slot, seat)
 
     @cube

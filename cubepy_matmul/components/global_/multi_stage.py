@@ -83,7 +83,7 @@ class MultiStage:
                 slot = pipe.take()
                 if lead:
                     pipe.start(feed, job, step + lead)
-                sums.add(*pipe.stages.at(slot), k)
+                sums.add(pipe.stages.at(slot), k)
                 sums.wait(0)
                 sums.settle(k)
                 if lead:
@@ -112,8 +112,8 @@ class _Pipe:
     @staticmethod
     @cube
     def open(ports: Ports, core: Core, count: int, seat: Seat) -> "_Pipe":
-        stages, full = Stages.allocate(core), None
-        by_tma = [how is Transfer.TMA for how in ports.transfers]
+        stages, full = Stages.allocate(core, ports), None
+        by_tma = [how is Transfer.TMA for how in ports.operand_transfers]
         if any(by_tma):
             full = Barriers(count)
             if seat.unit == 0:

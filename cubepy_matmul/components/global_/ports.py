@@ -4,10 +4,11 @@ from attrs import frozen
 
 from cubepy import Barrier, Comptime, InvalidConfigError, assume_non_negative, cube, select, struct
 from cubepy_matmul.components.global_.read.protocol import Cursor, Source, Transfer, Window
+from cubepy_matmul.components.global_.read.scales import ScaleSource
 from cubepy_matmul.components.global_.write.protocol import Sink
 from cubepy_matmul.components.job import Job
 from cubepy_matmul.components.stage.core import Core
-from cubepy_matmul.components.stage.protocol import ScalePair
+from cubepy_matmul.components.stage.protocol import ScalePair, Slot, Staging
 from cubepy_std import StridedStageMemory
 
 #: The bytes of one mbarrier.
@@ -54,58 +55,87 @@ class Ring:
 
 
 @frozen
-class Stages:
-    """Both operands' buffers."""
-
-    lhs: StridedStageMemory
-    rhs: StridedStageMemory
-
-    @staticmethod
-    @cube
-    def allocate(core: Core) -> "Stages":
-        """Takes their shared memory."""
-        return Stages(core.lhs.allocate(), core.rhs.allocate())
-
-    @cube
-    def at(self, slot: int) -> tuple[StridedStageMemory, StridedStageMemory]:
-        """One buffer of each."""
-        return self.lhs.buffer(slot), self.rhs.buffer(slot)
-
-
-@frozen
 class Ports:
-    """A kernel's operands and output, bound to their readers and writer."""
+    """A kernel's operands and output, bound to their readers and writer.
+
+    Attributes:
+        lhs: The left operand.
+        rhs: The right operand.
+        out: The output.
+        scales: The scales that the sums must apply.
+        varying: For each operand, the source of those scales if they vary along K.
+    """
 
     lhs: Source
     rhs: Source
     out: Sink
     scales: ScalePair
+    varying: tuple[ScaleSource | None, ScaleSource | None]
+
+    @property
+    def scale_stagings(self) -> list[Staging]:
+        """The stages that the scales take."""
+        return [source.staging for source in self.varying if source is not None]
+
+    @property
+    def operand_transfers(self) -> frozenset[Transfer]:
+        """The ways in which the operands travel."""
+        return frozenset((self.lhs.transfer, self.rhs.transfer))
 
     @property
     def transfers(self) -> frozenset[Transfer]:
-        """The ways in which the operands travel."""
-        return frozenset((self.lhs.transfer, self.rhs.transfer))
+        """The ways in which the operands and their scales travel."""
+        return self.operand_transfers | {each.transfer for each in self.varying if each is not None}
 
     @cube
     def open(self, job: Job, unit: int) -> "Feed":
         """Readies a reading unit for a job."""
-        lhs = self.lhs.open(Window(job.batch, job.rows, job.depth), unit)
-        rhs = self.rhs.open(Window(job.batch, job.cols, job.depth), unit)
-        return Feed((lhs, rhs), (self.lhs.transfer, self.rhs.transfer), unit)
+        windows = [Window(job.batch, span, job.depth) for span in (job.rows, job.cols)]
+        sources: list[Source | None] = [self.lhs, self.rhs, *self.varying]
+        pairs = [
+            (s, window) for s, window in zip(sources, windows * 2, strict=True) if s is not None
+        ]
+        cursors = tuple([source.open(window, unit) for source, window in pairs])
+        return Feed(cursors, tuple([source.transfer for source, _ in pairs]), unit)
+
+
+@frozen
+class Stages:
+    """All the buffers of the operands, and then of their scales."""
+
+    memories: tuple[StridedStageMemory, ...]
+
+    @staticmethod
+    @cube
+    def allocate(core: Core, ports: Ports) -> "Stages":
+        """Takes their shared memory."""
+        stagings = (core.lhs, core.rhs, *ports.scale_stagings)
+        return Stages(tuple([staging.allocate() for staging in stagings]))
+
+    @cube
+    def buffers(self, index: int) -> list[StridedStageMemory]:
+        """One buffer of each."""
+        return [memory.buffer(index) for memory in self.memories]
+
+    @cube
+    def at(self, index: int) -> Slot:
+        """The same, as the stage level takes them."""
+        lhs, rhs, *scales = self.buffers(index)
+        return Slot(lhs, rhs, tuple(scales))
 
 
 @frozen
 class Feed:
-    """A unit's part in filling both operands' stages for one job."""
+    """A unit's part in filling all the stages for one job."""
 
-    cursors: tuple[Cursor, Cursor]
-    transfers: tuple[Transfer, Transfer]
+    cursors: tuple[Cursor, ...]
+    transfers: tuple[Transfer, ...]
     unit: int
 
     @cube
     def start(self, k: int, stages: Stages, slot: int, full: Barrier | None) -> None:
         """Begins to fill a slot. For TMA, the first unit arrives on `full` with the bytes due."""
-        work = list(zip(self.cursors, self.transfers, stages.at(slot), strict=True))
+        work = list(zip(self.cursors, self.transfers, stages.buffers(slot), strict=True))
         boxed = [(cursor, stage) for cursor, how, stage in work if how is Transfer.TMA]
         if boxed and self.unit == 0:
             assert full is not None
@@ -119,5 +149,5 @@ class Feed:
     @cube
     def land(self, k: int, stages: Stages, slot: int) -> None:
         """Stores what `start` left in registers."""
-        for cursor, stage in zip(self.cursors, stages.at(slot), strict=True):
+        for cursor, stage in zip(self.cursors, stages.buffers(slot), strict=True):
             cursor.land(k, stage)

@@ -34,6 +34,7 @@ from cubepy_matmul.components.stage.protocol import Sums
 _REGISTER_FILE = 65536
 #: The registers that a producer keeps, by the hungriest way in which it reads.
 _PRODUCER_REGISTERS = {Transfer.TMA: 24, Transfer.ASYNC: 72, Transfer.REGISTERS: 104}
+_SCALE_REGISTERS = 40
 
 
 @frozen
@@ -77,8 +78,8 @@ class Specialized:
     @cube
     def execute(self, jobs: Jobs, ports: Ports, core: Core) -> None:
         seat = Seat.in_cube(uniform=True)
-        channel = Channel.open(core, ports.transfers, self.stages, self.teams, seat)
-        budget = self._registers(ports.transfers)
+        channel = Channel.open(core, ports, self.stages, self.teams, seat)
+        budget = self._registers(ports)
         first_consumer = PRODUCERS // PLANE_DIM
         if seat.plane < first_consumer:
             if budget:
@@ -136,7 +137,7 @@ class Specialized:
         previous = 0
         for step in rolled(range(job.depth.steps(core.extent.k)), unroll=1):
             k = job.depth.start + step * core.extent.k
-            sums.add(*channel.take(ring), k)
+            sums.add(channel.take(ring), k)
             sums.wait(sums.lag)
             if not sums.lag:
                 channel.release(ring.slot, seat)
@@ -152,10 +153,11 @@ class Specialized:
         sums.finish()
 
     @cube
-    def _registers(self, transfers: frozenset[Transfer]) -> tuple[int, int] | None:
+    def _registers(self, ports: Ports) -> tuple[int, int] | None:
         """The registers of a producer and of a consumer, if trading them gains anything."""
         share = _REGISTER_FILE // (CUBE_DIM * self.cubes_per_sm) // 8 * 8
-        kept = max([_PRODUCER_REGISTERS[how] for how in transfers])
+        needs = [_PRODUCER_REGISTERS[how] for how in ports.operand_transfers]
+        kept = max(*needs, _SCALE_REGISTERS if ports.scale_stagings else 0)
         tradable = device_properties().has(Feature.SET_MAX_REGISTERS) and CUBE_DIM % PRODUCERS == 0
         if not tradable or not kept < share < 240:
             return None

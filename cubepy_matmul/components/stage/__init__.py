@@ -3,12 +3,13 @@
 from cubepy_matmul.components.stage.cache_blocked import CacheBlocked
 from cubepy_matmul.components.stage.core import Core
 from cubepy_matmul.components.stage.partitioned import PlanePartitioned, UnitPartitioned
-from cubepy_matmul.components.stage.protocol import StageMatmul, Staging, Sums
+from cubepy_matmul.components.stage.protocol import Slot, StageMatmul, Staging, Sums
 
 __all__ = [
     "CacheBlocked",
     "Core",
     "PlanePartitioned",
+    "Slot",
     "StageMatmul",
     "Staging",
     "Sums",

@@ -1,9 +1,12 @@
 """The stage for a CPU: one unit, and a partition as large as its caches."""
 
+import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
-from attrs import frozen
+PK = int(os.environ.get("PK", 0))
+
+from attrs import evolve, frozen
 
 from cubepy import (
     Array,
@@ -22,9 +25,10 @@ from cubepy_matmul.components.operand import Format, Side
 from cubepy_matmul.components.seat import Seat
 from cubepy_matmul.components.sizes import PartitionSize, StageSize
 from cubepy_matmul.components.stage.memory import lay_out
-from cubepy_matmul.components.stage.protocol import ScalePair, Staging, Sums
+from cubepy_matmul.components.stage.protocol import ScalePair, Slot, Staging, Sums
 from cubepy_matmul.components.tile.dtypes import sum_dtype
 from cubepy_matmul.components.tile.protocol import TileMatmul
+from cubepy_matmul.components.tile.register import Register
 from cubepy_std import ContiguousTilingLayout, StridedStageMemory
 
 #: The most bytes of sums that one unit may keep, on a CPU and on a GPU.
@@ -58,7 +62,8 @@ class CacheBlocked:
                 f"{self.partition} of {tile} has {sums} bytes of sums, and {device.target} gives "
                 f"a unit {limit}; use a smaller partition"
             )
-        return lay_out(self, side, tile, format, buffers, device, ContiguousTilingLayout())
+        staging = lay_out(self, side, tile, format, buffers, device, ContiguousTilingLayout())
+        return evolve(staging, skips_edges=True)
 
     @cube
     def begin(
@@ -79,21 +84,47 @@ class BlockedSums:
     lag = 0
 
     @cube
-    def add(self, lhs: StridedStageMemory, rhs: StridedStageMemory, k: int) -> None:
-        tile, length = self.tile, self.tile.accumulator.length
-        depth = min(ceil_div(self.job.depth.end - k, tile.size.k), self.size.k)
+    def add(self, slot: Slot, k: int) -> None:
+        lhs, rhs = slot.lhs, slot.rhs
+        tile = self.tile
         for n in self.tiles(Side.RHS):
-            for m in self.tiles(Side.LHS):
-                kept, sums = self._sums_of(m, n), tile.accumulator.allocate(self.total.dtype, 1)
-                sums.fill(0)
-                for step in rolled(range(depth), unroll=1):
-                    left = tile.load(lhs.tile(m, step), Side.LHS, 0)
-                    tile.execute(left, tile.load(rhs.tile(n, step), Side.RHS, 0), sums, 0, False)
-                if k > self.job.depth.start:
-                    for i in unroll(length):
-                        sums[i] += kept[i]
+            live = self.job.cols.end - self.corner(0, n)[1]
+            if _has_strips(tile) and live <= tile.size.n - tile.vector_size:
+                for strip in range(ceil_div(live, tile.vector_size)):
+                    self._add_panel(tile.strip, lhs, rhs, k, n, strip)
+            else:
+                self._add_panel(tile, lhs, rhs, k, n, 0)
+
+    @cube
+    def _add_panel(
+        self,
+        part: TileMatmul,
+        lhs: StridedStageMemory,
+        rhs: StridedStageMemory,
+        k: int,
+        n: int,
+        strip: int,
+    ) -> None:
+        """Adds to a column of tiles, or to one strip of it if `part` is narrower than a tile."""
+        strips, length = self.tile.size.n // part.size.n, part.accumulator.length
+        depth = min(ceil_div(self.job.depth.end - k, part.size.k), self.size.k)
+        for m in self.tiles(Side.LHS):
+            kept, sums = self._sums_of(m, n), part.accumulator.allocate(self.total.dtype, 1)
+            if PK:
                 for i in unroll(length):
-                    kept[i] = sums[i]
+                    kept.at(i * strips + strip).prefetch()
+            sums.fill(0)
+            for step in rolled(range(depth), unroll=1):
+                left, right = lhs.tile(m, step), rhs.tile(n, step)
+                right = evolve(right, start=right.offset(strip * part.size.n, 0))
+                part.execute(
+                    part.load(left, Side.LHS, 0), part.load(right, Side.RHS, 0), sums, 0, False
+                )
+            if k > self.job.depth.start:
+                for i in unroll(length):
+                    sums[i] += kept[i * strips + strip]
+            for i in unroll(length):
+                kept[i * strips + strip] = sums[i]
 
     @cube
     def wait(self, pending: int) -> None:
@@ -130,3 +161,7 @@ class BlockedSums:
     def _sums_of(self, m: int, n: int) -> Array[Any]:
         length = self.tile.accumulator.length
         return self.total.slice((n * self.size.m + m) * length, length)
+
+
+def _has_strips(tile: TileMatmul) -> TypeGuard[Register]:
+    return isinstance(tile, Register) and tile.size.n > tile.vector_size

@@ -7,6 +7,7 @@ from attrs import frozen
 from cubepy import Array, cube, pin_registers, unroll, wgmma_commit, wgmma_fence, wgmma_wait
 from cubepy_matmul.components.operand import Side
 from cubepy_matmul.components.sizes import PartitionSize
+from cubepy_matmul.components.stage.protocol import Slot
 from cubepy_matmul.components.tile.protocol import TileMatmul
 from cubepy_std import StridedStageMemory
 
@@ -52,26 +53,19 @@ class Partition:
         return sums.slice((m * self.size.n + n) * length, length)
 
     @cube
-    def multiply(
-        self,
-        lhs: StridedStageMemory,
-        rhs: StridedStageMemory,
-        rows: range,
-        sums: Array[Any],
-        fresh: bool,
-    ) -> None:
+    def multiply(self, slot: Slot, rows: range, sums: Array[Any], fresh: bool) -> None:
         """Starts to add the products of some rows of tiles to `sums`, which holds just those."""
         turns = [(k, n) for k in range(self.size.k) for n in range(self.size.n)]
         ahead = int(self.double_buffered)
         if self.tile.asynchronous:
             wgmma_fence()
-        right = [self._load(rhs, Side.RHS, n, k) for k, n in turns[:ahead]]
+        right = [self._load(slot.rhs, Side.RHS, n, k) for k, n in turns[:ahead]]
         left = []
         for turn, (k, n) in enumerate(turns):
             if n == 0:
-                left = [self._load(lhs, Side.LHS, m, k) for m in rows]
+                left = [self._load(slot.lhs, Side.LHS, m, k) for m in rows]
             for next_k, next_n in turns[turn + ahead : turn + ahead + 1]:
-                right = [*right, self._load(rhs, Side.RHS, next_n, next_k)]
+                right = [*right, self._load(slot.rhs, Side.RHS, next_n, next_k)]
             for m in unroll(len(rows)):
                 into = self.sums_of(sums, m, n)
                 self.tile.execute(left[m], right[turn], into, self.unit, fresh and k == 0)

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from attrs import frozen
 
-from cubepy import DeviceProperties, DType, Vector, cube
+from cubepy import Comptime, DeviceProperties, DType, Vector, cube
 from cubepy_matmul.components.job import Job
 from cubepy_matmul.components.operand import Format, ScaleView, Side
 from cubepy_matmul.components.seat import Seat
@@ -19,15 +19,37 @@ ScalePair = tuple[ScaleView | None, ScaleView | None]
 
 @frozen
 class Staging:
-    """How one operand's `[rows, k]` stage lies in shared memory."""
+    """How one operand's `[rows, k]` stage lies in shared memory.
+
+    Attributes:
+        config: Its shape.
+        layout: Where each tile lies.
+        skips_edges: Whether tiles that lie wholly outside the job are never read.
+    """
 
     config: StageMemoryConfig
     layout: TilingLayout
+    skips_edges: Comptime[bool] = False
 
     @cube
     def allocate(self) -> StridedStageMemory:
         """Takes the shared memory for all its buffers."""
         return StridedStageMemory.allocate(self.config, self.layout)
+
+
+@frozen
+class Slot:
+    """One buffer of each stage, in a kernel.
+
+    Attributes:
+        lhs: The left operand's.
+        rhs: The right operand's.
+        scales: A column of scales for each of the two whose scales vary along K, in that order.
+    """
+
+    lhs: StridedStageMemory
+    rhs: StridedStageMemory
+    scales: tuple[StridedStageMemory, ...] = ()
 
 
 class Sums(Protocol):
@@ -42,8 +64,8 @@ class Sums(Protocol):
         """The most stages that `wait` may leave in use."""
         ...
 
-    def add(self, lhs: StridedStageMemory, rhs: StridedStageMemory, k: int) -> None:
-        """Starts to add the product of two stages, which begin at `k`."""
+    def add(self, slot: Slot, k: int) -> None:
+        """Starts to add the product of a slot's stages, which begin at `k`."""
         ...
 
     def wait(self, pending: int) -> None:

@@ -10,12 +10,9 @@ from cubepy_matmul.components.job import Job
 from cubepy_matmul.components.operand import SCALE_DEPTH, Side
 from cubepy_matmul.components.sizes import MatmulSize
 from cubepy_matmul.components.stage.partition import Partition
-from cubepy_matmul.components.stage.protocol import ScalePair, Sums
+from cubepy_matmul.components.stage.protocol import ScalePair, Slot, Sums
 from cubepy_matmul.components.tile.dtypes import sum_dtype
-from cubepy_matmul.components.tile.scaling import Factors
-from cubepy_std import StridedStageMemory
-
-FactorPair = tuple[Factors | None, Factors | None]
+from cubepy_matmul.components.tile.scaling import Factors, Scaling
 
 
 @frozen
@@ -25,15 +22,15 @@ class PlainSums:
     partition: Partition
     job: Job
     total: Array[Any]
-    fixed: FactorPair
+    fixed: Scaling
 
     @property
     def lag(self) -> int:
         return int(self.partition.tile.asynchronous)
 
     @cube
-    def add(self, lhs: StridedStageMemory, rhs: StridedStageMemory, k: int) -> None:
-        self.partition.multiply(lhs, rhs, range(self.partition.size.m), self.total, fresh=False)
+    def add(self, slot: Slot, k: int) -> None:
+        self.partition.multiply(slot, range(self.partition.size.m), self.total, fresh=False)
 
     @cube
     def wait(self, pending: int) -> None:
@@ -45,12 +42,14 @@ class PlainSums:
 
     @cube
     def finish(self) -> None:
-        if any(factors is not None for factors in self.fixed):
-            _fetch(self.fixed, 0)
-            layout, scale = self.partition.tile.accumulator, _Scale.of(self.partition, self.fixed)
+        if self.fixed.present:
+            for axis, factors in self.fixed.present.items():
+                factors.fetch(self.job.batch, (self.job.rows, self.job.cols)[axis])
+            layout = self.partition.tile.accumulator
             for m, n, run in _runs_of(self.partition, range(self.partition.size.m)):
                 sums = self.partition.sums_of(self.total, m, n)
-                layout.write(sums, run, scale.times(layout.read(sums, run), m, n, run))
+                row, col = self.partition.offset(m, n, run)
+                layout.write(sums, run, self.fixed.times(layout.read(sums, run), row, col))
 
     def tiles(self, side: Side) -> Iterable[int]:
         return unroll(self.partition.size.m if side is Side.LHS else self.partition.size.n)
@@ -77,7 +76,7 @@ class BlockSums(PlainSums):
     """
 
     block: Array[Any]
-    varying: FactorPair
+    varying: Scaling
     depth: int
 
     @property
@@ -89,10 +88,12 @@ class BlockSums(PlainSums):
         return self.partition.tile.asynchronous
 
     @cube
-    def add(self, lhs: StridedStageMemory, rhs: StridedStageMemory, k: int) -> None:
+    def add(self, slot: Slot, k: int) -> None:
         rows = self.partition.size.m
+        for factors, stage in zip(self.varying.present.values(), slot.scales, strict=True):
+            factors.take(stage)
         if not self._in_turns:
-            self.partition.multiply(lhs, rhs, range(rows), self.block, fresh=False)
+            self.partition.multiply(slot, range(rows), self.block, fresh=False)
             return
         for m in unroll(rows):
             if m:
@@ -101,7 +102,7 @@ class BlockSums(PlainSums):
                 # Else the compiler may put the fold off, and keep a copy of the block for it.
                 pin_registers(self.total.slice((m - 1) * len(self.block), len(self.block)))
             pin_registers(self.block)
-            self.partition.multiply(lhs, rhs, range(m, m + 1), self.block, fresh=True)
+            self.partition.multiply(slot, range(m, m + 1), self.block, fresh=True)
 
     @cube
     def wait(self, pending: int) -> None:
@@ -112,49 +113,18 @@ class BlockSums(PlainSums):
         rows, end = self.partition.size.m, k + self.depth
         if self._in_turns:
             self._fold(range(rows - 1, rows))
-            _fetch(self.varying, end)
         elif self.depth == SCALE_DEPTH or end % SCALE_DEPTH == 0 or end >= self.job.depth.end:
             self._fold(range(rows))
             self.block.fill(0)
-            _fetch(self.varying, end)
 
     @cube
     def _fold(self, rows: range) -> None:
-        layout, scale = self.partition.tile.accumulator, _Scale.of(self.partition, self.varying)
+        layout = self.partition.tile.accumulator
         for m, n, run in _runs_of(self.partition, rows):
             total = self.partition.sums_of(self.total, m, n)
             block = layout.read(self.partition.sums_of(self.block, m - rows.start, n), run)
-            layout.write(total, run, layout.read(total, run) + scale.times(block, m, n, run))
-
-
-@frozen
-class _Scale:
-    """The scales last fetched, ready to multiply runs of sums."""
-
-    partition: Partition
-    factors: FactorPair
-    values: tuple[list[Any], ...]
-
-    @staticmethod
-    @cube
-    def of(partition: Partition, factors: FactorPair) -> "_Scale":
-        values = tuple([[] if side is None else side.values() for side in factors])
-        return _Scale(partition, factors, values)
-
-    @cube
-    def times(self, sums: Vector[Any], m: int, n: int, run: int) -> Vector[Any]:
-        row, col = self.partition.offset(m, n, run)
-        return Vector.of(*[self._apply(value, row, col + lane) for lane, value in enumerate(sums)])
-
-    @cube
-    def _apply(self, value: Any, row: int, col: int) -> Any:
-        found = [
-            values[side.slot(offset)]
-            for side, values, offset in zip(self.factors, self.values, (row, col), strict=True)
-            if side is not None
-        ]
-        # The scales are multiplied first, as many sums share their product.
-        return value * (found[0] * found[1] if len(found) == 2 else found[0]) if found else value
+            scaled = self.varying.times(block, *self.partition.offset(m, n, run))
+            layout.write(total, run, layout.read(total, run) + scaled)
 
 
 def _runs_of(partition: Partition, rows: range) -> list[tuple[int, int, int]]:
@@ -171,33 +141,19 @@ def _lines_held(partition: Partition) -> list[tuple[int, ...]]:
 
 
 @cube
-def _fetch(factors: FactorPair, k: int) -> None:
-    for side in factors:
-        if side is not None:
-            side.fetch(k)
-
-
-@cube
-def _open(
-    partition: Partition, job: Job, extent: MatmulSize, scales: ScalePair, by_depth: bool
-) -> FactorPair:
+def _scaling(
+    partition: Partition, extent: MatmulSize, scales: ScalePair, by_depth: bool
+) -> Scaling:
+    """The scales that vary along K, or those that do not."""
     corner, origin = partition.corner(0, 0), partition.tile.accumulator.origin(partition.unit)
-    lhs, rhs = [
-        None
-        if view is None or view.by_depth != by_depth
-        else Factors.open(
-            view,
-            job.batch,
-            span,
-            size,
-            span.start + corner[i] + origin[i],
-            _lines_held(partition)[i],
-        )
-        for i, (view, span, size) in enumerate(
-            zip(scales, (job.rows, job.cols), (extent.m, extent.n), strict=True)
-        )
-    ]
-    return lhs, rhs
+
+    def factors(axis: int, size: int) -> Factors | None:
+        view = scales[axis]
+        if view is None or view.by_depth != by_depth:
+            return None
+        return Factors.open(view, size, corner[axis] + origin[axis], _lines_held(partition)[axis])
+
+    return Scaling((factors(0, extent.m), factors(1, extent.n)))
 
 
 @cube
@@ -208,12 +164,11 @@ def begin_sums(
     tile, size = partition.tile, partition.size
     total = tile.accumulator.allocate(sum_dtype(dtype), size.mn)
     total.fill(0)
-    fixed = _open(partition, job, extent, scales, by_depth=False)
-    varying = _open(partition, job, extent, scales, by_depth=True)
+    fixed = _scaling(partition, extent, scales, by_depth=False)
+    varying = _scaling(partition, extent, scales, by_depth=True)
     inexact = tile.asynchronous and dtype.is_float and dtype.bits == 8
-    if not inexact and all(factors is None for factors in varying):
+    if not inexact and not varying.present:
         return PlainSums(partition, job, total, fixed)
     block = tile.accumulator.allocate(total.dtype, size.n if tile.asynchronous else size.mn)
     block.fill(0)
-    _fetch(varying, job.depth.start)
     return BlockSums(partition, job, total, fixed, block, varying, extent.k)

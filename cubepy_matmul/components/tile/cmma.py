@@ -53,7 +53,8 @@ class Cmma:
         self, side: Side, dtype: DType, layout: MatrixLayout, device: DeviceProperties
     ) -> Format:
         check_tensor_core_dtype(self, dtype)
-        cmma.instruction(dtype, dtype, sum_dtype(dtype), *self.size, device=device)
+        m, n, k = self.size
+        cmma.instruction(dtype, dtype, sum_dtype(dtype), m, n, k, device)
         return Format(staged_dtype(dtype), layout if dtype.bits > 8 else MatrixLayout.ROW_MAJOR)
 
     @cube

@@ -1,62 +1,77 @@
-"""Block scaling: the scales of the rows, or the columns, that one unit holds sums of."""
+"""Block scaling: the scales of the rows and the columns that one unit holds sums of."""
 
 from typing import Any
 
 from attrs import frozen
 
-from cubepy import Array, cube, f32
+from cubepy import Array, Vector, cube, f32
 from cubepy_matmul.components.job import Span
 from cubepy_matmul.components.operand import ScaleView
+from cubepy_std import StridedStageMemory
 
 
 @frozen
 class Factors:
     """One operand's scales, in a unit's registers.
 
-    They come straight from global memory, a step before they are used, so they may have any
-    strides and type and take no room in the stages.
-
     Attributes:
         scales: Where they come from.
-        batch: The job's batch position.
-        offsets: The unit's rows of the operand, counted from its first; one if all share a scale.
-        blocks: The block of scales that each of those lies in.
-        held: The scales last fetched.
+        first: The unit's first row of the operand's stage.
+        offsets: Its rows, counted from that one; just the one if all share a scale.
+        values: The scale of each.
     """
 
     scales: ScaleView
-    batch: tuple[int, ...]
+    first: int
     offsets: tuple[int, ...]
-    blocks: tuple[int, ...]
-    held: Array[Any]
+    values: Array[Any]
 
     @staticmethod
     @cube
-    def open(
-        scales: ScaleView,
-        batch: tuple[int, ...],
-        span: Span,
-        extent: int,
-        first: int,
-        offsets: tuple[int, ...],
-    ) -> "Factors":
-        """The factors for rows `first + offsets` of a job that covers `extent` rows of `span`."""
-        if not scales.rows or (span.aligned and scales.rows % extent == 0):
-            first, offsets = span.start, (0,)
-        blocks = tuple([scales.block_of(min(first + offset, span.end - 1)) for offset in offsets])
-        return Factors(scales, batch, offsets, blocks, Array(scales.values.dtype, len(offsets)))
+    def open(scales: ScaleView, extent: int, first: int, offsets: tuple[int, ...]) -> "Factors":
+        """Room for the scales of rows `first + offsets` of a stage of `extent` rows."""
+        if scales.covers(extent):
+            first, offsets = 0, (0,)
+        return Factors(scales, first, offsets, Array(f32, len(offsets)))
 
     @cube
-    def fetch(self, k: int) -> None:
-        """Starts to load the scales that hold at `k`."""
-        for slot, block in enumerate(self.blocks):
-            self.held[slot] = self.scales.read(self.batch, block, k)
+    def take(self, stage: StridedStageMemory) -> None:
+        """Loads scales that vary along K from their stage."""
+        for slot, offset in enumerate(self.offsets):
+            self.values[slot] = stage.at(self.first + offset, 0).read()
 
     @cube
-    def values(self) -> list[f32]:
-        """The scales last fetched, one for each of `offsets`."""
-        return [f32(self.held[slot]) for slot in range(len(self.offsets))]
+    def fetch(self, batch: tuple[int, ...], span: Span) -> None:
+        """Loads scales that hold for all of K from global memory."""
+        for slot, offset in enumerate(self.offsets):
+            row = min(span.start + self.first + offset, span.end - 1)
+            self.values[slot] = self.scales.at(batch, row, 0)
 
-    def slot(self, offset: int) -> int:
-        """Which of those belongs to the row at `offset`."""
-        return self.offsets.index(offset) if len(self.offsets) > 1 else 0
+    @cube
+    def of(self, offset: int) -> Any:
+        """The scale of the row at `offset`."""
+        return self.values[self.offsets.index(offset) if len(self.offsets) > 1 else 0]
+
+
+@frozen
+class Scaling:
+    """The factors of the left operand and of the right one, where they have any."""
+
+    sides: tuple[Factors | None, Factors | None]
+
+    @property
+    def present(self) -> dict[int, Factors]:
+        """The factors that there are, under 0 for the rows' and 1 for the columns'."""
+        return {axis: side for axis, side in enumerate(self.sides) if side is not None}
+
+    @cube
+    def times(self, sums: Vector[Any], row: int, col: int) -> Vector[Any]:
+        """A run of sums, scaled. It starts `row` rows and `col` columns from the unit's first."""
+        if not self.present:
+            return sums
+        return sums * Vector.of(*[self._factor((row, col + lane)) for lane in range(len(sums))])
+
+    @cube
+    def _factor(self, offsets: tuple[int, int]) -> Any:
+        first, *rest = [side.of(offsets[axis]) for axis, side in self.present.items()]
+        return first * rest[0] if rest else first

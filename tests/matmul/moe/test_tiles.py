@@ -33,7 +33,7 @@ def test_fits(n_tile: int, n: int, k: int, fits: bool) -> None:
 
 @pytest.mark.parametrize(
     ("tile", "planes"),
-    [(MOE_E4M3_GU, (2, 4)), (MOE_E4M3_DN, (4, 2)), (MoeE4m3Tile(32, 128, 45056, 1), (1, 8))],
+    [(MOE_E4M3_GU, (2, 4)), (MOE_E4M3_DN, (4, 2)), (MoeE4m3Tile(32, 128, 46080, 1), (1, 8))],
 )
 def test_the_tile_sets_the_launch(tile: MoeE4m3Tile, planes: tuple[int, int]) -> None:
     found = planned(tile)

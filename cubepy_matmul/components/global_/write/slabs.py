@@ -14,6 +14,7 @@ from cubepy import (
     InvalidConfigError,
     Pointer,
     SharedMemory,
+    Vector,
     cube,
     device_properties,
     store_matrix,
@@ -111,7 +112,7 @@ class Slabs:
             memory = shared.slice((seat.plane * self.buffers + turn % self.buffers) * size, size)
             slab = Slab(memory, self.cols, self.swizzle, top + band, left + first)
             row, col = slab.row + seat.lane // 4, slab.col + seat.lane % 4 * 2
-            pairs = []
+            pairs: list[Vector[Any]] = []
             for run in unroll(self.cols // 4):
                 n, within = divmod(first // 4 + run, core.tile.accumulator.runs)
                 down, across = core.tile.accumulator.offset(run)
@@ -122,7 +123,7 @@ class Slabs:
             drain(slab)
 
     @cube
-    def _fill(self, slab: Slab, pairs: list[Any], lane: int) -> None:
+    def _fill(self, slab: Slab, pairs: list[Vector[Any]], lane: int) -> None:
         by_matrix = device_properties().has(Feature.STMATRIX) and self.dtype.bits == 16
         if by_matrix and self.cols % 16 == 0:
             for block in unroll(self.cols // 16):

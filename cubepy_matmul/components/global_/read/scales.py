@@ -1,0 +1,84 @@
+"""Brings the scales that vary along K through the stages, beside their values."""
+
+from attrs import frozen
+
+from cubepy import (
+    Barrier,
+    Comptime,
+    DeviceProperties,
+    Feature,
+    ceil_div,
+    copy_async,
+    cube,
+    f32,
+)
+from cubepy_matmul.components.global_.read.protocol import Cursor, Transfer, Window
+from cubepy_matmul.components.operand import ScaleView
+from cubepy_matmul.components.stage.protocol import Staging
+from cubepy_std import StageMemoryConfig, StridedStageMemory, StridedTilingLayout
+
+
+def scale_staging(rows: int, buffers: int) -> Staging:
+    """A stage of one column of f32."""
+    config = StageMemoryConfig(
+        dtype=f32,
+        elements_per_tile_along_row=rows,
+        elements_per_tile_along_col=1,
+        num_stages=buffers,
+    )
+    return Staging(config, StridedTilingLayout())
+
+
+@frozen
+class ScaleSource:
+    """One operand's scales, in any type and with any strides.
+
+    A unit that loaded its own would wait for them, since compilers move a load next to its use.
+    """
+
+    scales: ScaleView
+    staging: Comptime[Staging]
+    units: Comptime[int]
+    transfer: Transfer
+
+    @staticmethod
+    def of(
+        scales: ScaleView, rows: int, buffers: int, units: int, device: DeviceProperties
+    ) -> "ScaleSource":
+        """The source for stages of `rows` rows, which `units` units fill."""
+        as_they_are = scales.values.dtype is f32 and device.has(Feature.COPY_ASYNC)
+        transfer = Transfer.ASYNC if as_they_are else Transfer.REGISTERS
+        staging = scale_staging(1 if scales.covers(rows) else rows, buffers)
+        return ScaleSource(scales, staging, units, transfer)
+
+    @cube
+    def open(self, window: Window, unit: int) -> Cursor:
+        turns = range(ceil_div(self.staging.config.rows, self.units))
+        rows = tuple([unit + turn * self.units for turn in turns])
+        last = window.rows.end - 1
+        blocks = tuple([self.scales.block_of(min(window.rows.start + row, last)) for row in rows])
+        return ScaleCursor(self, window.batch, rows, blocks)
+
+
+@frozen
+class ScaleCursor:
+    """The rows of the stage that a unit fills, and the block of scales that each lies in."""
+
+    source: ScaleSource
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    blocks: tuple[int, ...]
+
+    @cube
+    def start(self, k: int, stage: StridedStageMemory, barrier: Barrier | None) -> None:
+        for row, block in zip(self.rows, self.blocks, strict=True):
+            if stage.config.rows % self.source.units == 0 or row < stage.config.rows:
+                scale = self.source.scales.pointer(self.batch, block, k)
+                if self.source.transfer is Transfer.ASYNC:
+                    copy_async(stage.at(row, 0), scale, 1)
+                else:
+                    stage.at(row, 0).write(scale.read())
+
+    @cube
+    def land(self, k: int, stage: StridedStageMemory) -> None:
+        pass
