@@ -27,6 +27,8 @@ def expression(source: Source, operation: ops.Pure) -> Expr:
         case ops.MakeVector():
             made = VectorType(out.type.element, out.type.lanes)
             return _vector(source, made, [source[lane] for lane in operation.lanes])
+        case ops.Permute():
+            return _permuted(source, operation)
         case ops.Unary():
             return _apply(source, operation.op, out, operation.value)
         case ops.Fma():
@@ -41,6 +43,22 @@ def expression(source: Source, operation: ops.Pure) -> Expr:
 def _apply(source: Source, op: Operator, out: Value, *operands: Operand) -> Expr:
     types = [operand.type for operand in operands]
     return arithmetic.apply(source, op, out.type, types, [source[x] for x in operands])
+
+
+def _permuted(source: Source, operation: ops.Permute) -> Expr:
+    """Through a helper, in which a compiler sees one shuffle before it merges it with others."""
+    type, picks = operation.a.type, operation.picks
+    made = VectorType(type.element, len(picks))
+
+    def body() -> str:
+        lanes = [arithmetic.lane(Expr(name), type, i) for name in "ab" for i in range(type.lanes)]
+        return f"return {source.dialect.make_vector(source, made, [lanes[i] for i in picks])};"
+
+    name = "_".join(["permute", str(type), *map(str, picks)])
+    parameters = f"{source.type(type)} a, {source.type(type)} b"
+    return call(
+        source.helper(made, name, parameters, body), source[operation.a], source[operation.b]
+    )
 
 
 def _vector(source: Source, type: VectorType, lanes: list[Expr]) -> Expr:

@@ -195,6 +195,15 @@ class Extract(Pure):
 
 
 @frozen(eq=False)
+class Permute(Pure):
+    """Picks lanes of two vectors of one type. Those of `b` are numbered on from those of `a`."""
+
+    a: Operand
+    b: Operand
+    picks: tuple[int, ...]
+
+
+@frozen(eq=False)
 class Declare(Operation):
     """Opens a variable or a local array, with no value yet, for the rest of the scope."""
 

@@ -7,6 +7,7 @@ from cubepy_matmul.components.tile.accumulator import (
     UnitSums,
 )
 from cubepy_matmul.components.tile.cmma import Cmma
+from cubepy_matmul.components.tile.dot import Dot
 from cubepy_matmul.components.tile.mma import Mma
 from cubepy_matmul.components.tile.protocol import TileMatmul
 from cubepy_matmul.components.tile.register import Register
@@ -16,6 +17,7 @@ from cubepy_matmul.components.tile.wgmma import Wgmma
 __all__ = [
     "AccumulatorLayout",
     "Cmma",
+    "Dot",
     "LaneSums",
     "Mma",
     "PlaneVecMat",

@@ -1,8 +1,9 @@
 """The tile that needs no special instruction."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from cubepy import (
     Array,
@@ -11,6 +12,7 @@ from cubepy import (
     InvalidConfigError,
     cube,
     device_properties,
+    rolled,
     unroll,
 )
 from cubepy_matmul.components.operand import Format, Side
@@ -19,6 +21,9 @@ from cubepy_matmul.components.tile.accumulator import UnitSums
 from cubepy_matmul.components.tile.dtypes import sum_dtype
 from cubepy_std import MatrixLayout, SwizzleMode
 from cubepy_std.stage import StridedTile
+
+#: Terms of K that a CPU multiplies between two branches.
+_CPU_UNROLL = 4
 
 
 @frozen
@@ -47,6 +52,11 @@ class Register:
     def accumulator(self) -> UnitSums:
         return UnitSums(self.size, self.vector_size)
 
+    @property
+    def strip(self) -> "Register":
+        """The tile that is one vector of this one's columns."""
+        return evolve(self, size=evolve(self.size, n=self.vector_size))
+
     def check_available(self, device: DeviceProperties) -> None:
         """Every device can run it."""
 
@@ -54,8 +64,11 @@ class Register:
         self, side: Side, dtype: DType, layout: MatrixLayout, device: DeviceProperties
     ) -> Format:
         # Widening once, on the way to the stage, is cheaper than at each use.
-        by_column = side is Side.RHS and self.vector_size > 1
-        return Format(sum_dtype(dtype), MatrixLayout.COL_MAJOR if by_column else layout)
+        if side is Side.RHS and self.vector_size > 1:
+            layout = MatrixLayout.COL_MAJOR
+        elif side is Side.LHS and not device.is_gpu:
+            layout = MatrixLayout.ROW_MAJOR  # a tile's few rows would not fill a vector
+        return Format(sum_dtype(dtype), layout)
 
     @cube
     def load(self, tile: StridedTile, side: Side, unit: int) -> StridedTile:
@@ -70,13 +83,20 @@ class Register:
         across = self.size.n // width
         if fresh:
             sums.fill(0)
-        for k in unroll(self.size.k):
+        for k in self._depths():
             right = [rhs.at(n * width, k).load(width) for n in range(across)]
             for m in unroll(self.size.m):
                 left = self._element(lhs, m, k)
                 for n in unroll(across):
                     run = m * across + n
                     layout.write(sums, run, layout.read(sums, run) + right[n] * left)
+
+    @cube
+    def _depths(self) -> Iterable[int]:
+        # A CPU's compiler unrolls in a fraction of the time that it takes to read unrolled text.
+        if device_properties().is_gpu or self.size.k <= _CPU_UNROLL:
+            return unroll(self.size.k)
+        return rolled(range(self.size.k), unroll=_CPU_UNROLL)
 
     @cube
     def _element(self, lhs: StridedTile, m: int, k: int) -> Any:

@@ -1,0 +1,107 @@
+"""Jobs that are cut to fit the problem and the cores."""
+
+from itertools import product
+from typing import NamedTuple
+import math
+
+from attrs import evolve, frozen
+
+from cubepy import (
+    CUBE_POS_X,
+    CubeCount,
+    DeviceProperties,
+    UnavailableError,
+    assume_non_negative,
+    ceil_div,
+    cube,
+)
+from cubepy_matmul.components.batch.grid import TileGrid
+from cubepy_matmul.components.batch.launcher import CubeLauncher
+from cubepy_matmul.components.job import Job, Span
+from cubepy_matmul.components.problem import MatmulProblem
+from cubepy_matmul.components.sizes import MatmulSize
+
+#: Packing an element takes about as long as this many multiply-adds.
+PACKING_COST = 16
+#: Jobs start on multiples of this many columns, so that no vector of the output lies in two.
+_COLUMN_STEP = 16
+
+
+class Cut(NamedTuple):
+    """The size of a job, and the multiply-adds that the busiest core spends on each term of K."""
+
+    cost: int
+    height: int
+    width: int
+
+
+def best_cut(shape: tuple[int, int, int], tile: MatmulSize, extent: MatmulSize, cores: int) -> Cut:
+    """The jobs of whole tiles, at most `extent`, that end `(m, n, batches)` soonest."""
+    m, n, batches = shape
+
+    def cut(height: int, width: int) -> Cut:
+        waves = ceil_div(ceil_div(m, height) * ceil_div(n, width) * batches, cores)
+        return Cut(waves * (height * width + PACKING_COST * (height + width)), height, width)
+
+    heights = _even_sizes(m, tile.m, extent.m, cores)
+    widths = _even_sizes(n, math.lcm(tile.n, _COLUMN_STEP), extent.n, cores)
+    return min(cut(*size) for size in product(heights, widths))
+
+
+def _even_sizes(length: int, step: int, most: int, cores: int) -> set[int]:
+    """The sizes that cut `length` into the fewest equal parts, and into up to `cores` times more."""
+    fewest = ceil_div(length, most // step * step or most)
+    counts = range(fewest, fewest + 2 * cores)
+    return {min(ceil_div(length, count * step) * step, most) for count in counts}
+
+
+@frozen
+class Balanced:
+    """Cuts the output into equal jobs, as large as they can be while all cores finish together.
+
+    The stage only bounds a job's size, which is a run-time value, so a new size of problem needs
+    no new kernel. It suits a stage that skips the tiles outside its job, as `CacheBlocked` does.
+    """
+
+    def check_available(self, device: DeviceProperties) -> None:
+        if device.is_gpu:
+            raise UnavailableError(
+                f"Balanced is for a CPU; on {device.target} use Partitioned() or Persistent()"
+            )
+
+    def launch(self, problem: MatmulProblem, cubes: CubeLauncher) -> None:
+        shape, cores = (problem.m, problem.n, problem.batches), cubes.schedule.device.sm_count
+        _, height, width = best_cut(shape, cubes.tile.size, cubes.extent, cores)
+        grid = evolve(TileGrid.of(problem, MatmulSize(height, width, 1)), extent=cubes.extent)
+        count = CubeCount(grid.rows * grid.cols * grid.batches)
+        cubes.launch(problem, BalancedJobs(grid, height, width), count)
+
+
+@frozen
+class BalancedJobs:
+    """One job of `height` x `width` for each cube."""
+
+    grid: TileGrid
+    height: int
+    width: int
+
+    @cube
+    def indices(self) -> range:
+        return range(CUBE_POS_X, CUBE_POS_X + 1)
+
+    @cube
+    def job(self, index: int) -> Job:
+        grid = self.grid
+        line, col = divmod(assume_non_negative(index), grid.cols)
+        batch, row = divmod(line, grid.rows)
+        return evolve(
+            grid.job(0, 0, batch),
+            rows=_part(row, self.height, grid.m),
+            cols=_part(col, self.width, grid.n),
+        )
+
+
+@cube
+def _part(index: int, size: int, length: int) -> Span:
+    start = assume_non_negative(index * size)
+    return Span(start, min(start + size, length), aligned=False)

@@ -1,0 +1,152 @@
+"""The part of an operand that fills one stage, as the lines in which it lies in memory."""
+
+from typing import Any
+
+from attrs import frozen
+
+from cubepy import (
+    Array,
+    DType,
+    Tensor,
+    Vector,
+    assume_non_negative,
+    ceil_div,
+    cube,
+    f32,
+    rolled,
+    select,
+)
+from cubepy_matmul.components.operand import OperandView, widest_access
+from cubepy_std import MatrixLayout, StageMemoryConfig
+import os
+
+#: How far prefetches run ahead of loads. A CPU's own prefetcher loses track at each line's end.
+_PREFETCH_BYTES = int(os.environ.get("PF", 4096))
+
+
+@frozen
+class Patch:
+    """A rectangle of an operand, in a kernel. Lines are rows, or columns if it is column-major.
+
+    Attributes:
+        operand: Where it lies.
+        batch: The job's batch position.
+        matrix: The job's matrix, indexed by line first.
+        first: Its first line in the matrix.
+        start: Where its lines start.
+        lines: How many lines exist.
+        length: How many elements of each exist.
+        dtype: The type that vectors are given in.
+        width: The lanes in a vector.
+        lead: How many lines further on to prefetch.
+    """
+
+    operand: OperandView
+    batch: tuple[int, ...]
+    matrix: Tensor[Any]
+    first: int
+    start: int
+    lines: int
+    length: int
+    dtype: DType
+    width: int
+    lead: int
+
+    @staticmethod
+    @cube
+    def of(
+        operand: OperandView,
+        batch: tuple[int, ...],
+        corner: tuple[int, int],
+        size: tuple[int, int],
+        config: StageMemoryConfig,
+    ) -> "Patch":
+        """The patch of `size` rows and columns from `corner` on, for a stage."""
+        order, matrix = operand.layout.in_memory_order, operand.matrix(batch)
+        first, start = order(*corner)
+        lines, length = order(*size)
+        _, longest = order(config.rows, config.cols)
+        lead = ceil_div(_PREFETCH_BYTES, longest * matrix.dtype.itemsize)
+        if operand.layout is not config.matrix_layout:
+            lead = max(lead, config.vector_size)
+        return Patch(
+            operand,
+            batch,
+            matrix,
+            first,
+            start,
+            lines,
+            length,
+            config.dtype,
+            config.vector_size,
+            lead,
+        )
+
+    @cube
+    def line(self, index: int) -> "Line":
+        """One of its lines. Those past the last, and those with a bad row id, are empty."""
+        operand, line, end = self.operand, self.first + index, self.first + self.lines
+        if operand.row_ids is None:
+            stored, exists = line, index < self.lines
+        else:
+            stored = operand.stored_row(line, end)
+            exists = stored >= 0
+        block = 0 if operand.scales is None else operand.scales.block_of(min(line, end - 1))
+        length = assume_non_negative(select(exists, self.length, 0))
+        return Line(self, stored, length, block)
+
+
+@frozen
+class Line:
+    """One line of a patch.
+
+    Attributes:
+        patch: The patch.
+        stored: Which line of the matrix holds it.
+        length: How many of its elements exist.
+        block: Its block of scales.
+    """
+
+    patch: Patch
+    stored: int
+    length: int
+    block: int
+
+    @cube
+    def whole(self, at: int) -> Vector[Any]:
+        """The vector from `at` on, all of whose elements exist."""
+        matrix, width, start = self.patch.matrix, self.patch.width, self.patch.start + at
+        step = widest_access(matrix, width)
+        pieces = [matrix.at(self.stored, start + i).load(step) for i in range(0, width, step)]
+        values = pieces[0] if step == width else Vector.of(*[x for piece in pieces for x in piece])
+        return self._converted(values, at)
+
+    @cube
+    def padded(self, at: int) -> Vector[Any]:
+        """The vector from `at` on, with zeros for the elements that do not exist."""
+        patch = self.patch
+        if at >= self.length:
+            return Vector.zeros(patch.dtype, patch.width)
+        if at + patch.width <= self.length:
+            return self.whole(at)
+        lanes = Array(patch.matrix.dtype, patch.width)
+        lanes.at(0).store(Vector.zeros(lanes.dtype, patch.width))
+        for lane in rolled(range(self.length - at)):
+            lanes[lane] = patch.matrix[self.stored, patch.start + at + lane]
+        return self._converted(lanes.at(0).load(patch.width), at)
+
+    @cube
+    def prefetch(self, at: int) -> None:
+        """Asks for the same place in a later line."""
+        patch = self.patch
+        if patch.operand.row_ids is None and _PREFETCH_BYTES:
+            patch.matrix.at(self.stored + patch.lead, patch.start + at).prefetch()
+
+    @cube
+    def _converted(self, values: Vector[Any], at: int) -> Vector[Any]:
+        patch, scales = self.patch, self.patch.operand.scales
+        if scales is not None:
+            values = values.cast(f32) * f32(
+                scales.pointer(patch.batch, self.block, patch.start + at).read()
+            )
+        return values.cast(patch.dtype)
