@@ -17,7 +17,7 @@ from cubepy_matmul.moe.experts import experts_routine, fused_experts
 from cubepy_matmul.moe.grouped import grouped_linear, grouped_routine, masked_linear, masked_routine
 
 if TYPE_CHECKING:
-    from cubepy import CompiledKernel
+    from cubepy.cuda import CompiledKernel
 
 _ROUTINES: dict[Callable[..., Any], Routine] = {
     matmul: matmul_routine,

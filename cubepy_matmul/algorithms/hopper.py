@@ -46,6 +46,8 @@ _NARROW = (
 FEW_ROWS = tuple(
     Shape(rows, cols, down=rows // 64, swapped=True) for cols in (16, 32, 64) for rows in (128, 64)
 )
+#: Few, so that a model's range of token counts needs few kernels.
+_GROUPED = (Shape(128, 128, down=2), Shape(64, 128), FEW_ROWS[0])
 
 
 def compose(shape: Shape, problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
@@ -78,8 +80,8 @@ def ranked(problem: MatmulProblem, device: DeviceProperties) -> Iterator[Estimat
     roomy = problem.lhs.row_ids is None
     by_column = problem.rhs.scales is not None and problem.rhs.scales.rows == 1
     large = _WIDE if not fp8 else _TALL if roomy and not by_column else ()
-    few = FEW_ROWS if problem.groups or problem.m <= 64 else ()
-    for shape in (*large, *_NARROW, *few):
+    few = FEW_ROWS if problem.m <= 64 else ()
+    for shape in (*large[:2], *_GROUPED) if problem.groups else (*large, *_NARROW, *few):
         tensor_cores = shape.rows * shape.cols / 32
         shared_memory = shape.rows // 64 * (64 + shape.cols) + shape.rows + shape.cols
         yield from estimates(shape, max(tensor_cores, shared_memory), problem, device)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from cubepy import DeviceProperties, DTypeError, InvalidConfigError, Schedule, tuned_choice
 from cubepy_matmul.algorithms.candidates import (
@@ -139,7 +139,9 @@ def schedule_product(
     if not problem.out.values.size or not problem.batches:
         return
     if not problem.k:
-        strategy = "naive"  # there is nothing to multiply, and TMA cannot address an empty axis
+        # There is nothing to multiply or to scale, and TMA cannot address an empty axis.
+        lhs, rhs = (evolve(operand, scales=None) for operand in (problem.lhs, problem.rhs))
+        problem, strategy = evolve(problem, lhs=lhs, rhs=rhs), "naive"
     selection = select(problem, schedule.device, strategy, preferred)
     selection.algorithm.launch(schedule, problem)
     schedule.notes.append(selection)

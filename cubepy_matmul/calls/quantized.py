@@ -1,17 +1,21 @@
 """Reads the arguments that are arrays or `(values, scales)` pairs."""
 
+from numbers import Real
 from typing import Any
 
 from cubepy import (
     DTypeError,
     Schedule,
     ShapeError,
+    Tensor,
     TensorHandle,
     bf16,
     ceil_div,
     e4m3,
     f16,
     f32,
+    f64,
+    kernel,
 )
 from cubepy_matmul.calls.dtypes import FP8, require_array, require_operand
 from cubepy_matmul.components import Operand
@@ -26,7 +30,9 @@ class MissingScalesError(ShapeError, DTypeError):
     """FP8 values came without their scales."""
 
 
-def read_operand(name: str, argument: object, ndim: int | None = None) -> Operand:
+def read_operand(
+    schedule: Schedule, name: str, argument: object, ndim: int | None = None
+) -> Operand:
     """An argument as an operand: `[..., rows, K]`, with `ndim` axes if that is given."""
     pair = isinstance(argument, tuple | list)
     parts = tuple(argument) if isinstance(argument, tuple | list) else (argument, None)
@@ -44,8 +50,17 @@ def read_operand(name: str, argument: object, ndim: int | None = None) -> Operan
             f"{name} is {values.dtype.name} but has no scales; pass (values, scales) of e4m3, "
             f"with scales of shape {_expected(values.shape)}"
         )
-    scales = require_array(f"{name}[1]", parts[1], (f32, bf16, f16))
+    if isinstance(parts[1], Real):
+        scales = schedule.scratch((1,), f32)
+        schedule.launch(_put, 1, 1, scales, float(parts[1]))
+    else:
+        scales = require_array(f"{name}[1]", parts[1], (f32, bf16, f16, f64))
     return Operand(values, scales=_read_scales(name, values.shape, scales))
+
+
+@kernel
+def _put(scales: Tensor[f32], value: float) -> None:
+    scales[0] = f32(value)
 
 
 def _read_scales(name: str, shape: tuple[int, ...], scales: TensorHandle) -> Scales:
@@ -54,9 +69,9 @@ def _read_scales(name: str, shape: tuple[int, ...], scales: TensorHandle) -> Sca
     blocks, depth = ceil_div(rows, SCALE_DEPTH), ceil_div(k, SCALE_DEPTH)
     # For each shape that is taken: its rows and K blocks, and the rows that share a scale.
     forms = {
+        (*stack, blocks, depth): (blocks, depth, SCALE_DEPTH),
         (*stack,): (1, 1, 0),
         (*stack, 1, 1): (1, 1, 0),
-        (*stack, blocks, depth): (blocks, depth, SCALE_DEPTH),
         (*stack, rows): (rows, 1, 1),
         (*stack, rows, 1): (rows, 1, 1),
         (*stack, rows, depth): (rows, depth, 1),

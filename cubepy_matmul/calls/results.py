@@ -1,5 +1,6 @@
 """Where a call's result goes, and the epilogue on the way there."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -75,4 +76,13 @@ def broadcast_epilogue(epilogue: Epilogue, shape: tuple[int, ...]) -> Epilogue:
                 f"which does not broadcast to the result's shape {shape}"
             ) from None
 
+    for step in epilogue.steps:
+        try:
+            inspect.signature(step.function).bind(None, *step.operands)
+        except TypeError:
+            raise DTypeError(
+                f"the epilogue {getattr(step.function, '__name__', step.function)} "
+                f"does not take a value and "
+                f"{len(step.operands)} more arguments; call a ready-made one, as in gelu()"
+            ) from None
     return epilogue.map(fit)

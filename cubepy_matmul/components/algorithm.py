@@ -1,12 +1,15 @@
 """A matmul, composed of one part for each level."""
 
-from attrs import frozen
+from enum import Enum
+
+from attrs import NOTHING, fields, frozen, has
 
 from cubepy import DeviceProperties, InvalidConfigError, Schedule
 from cubepy_matmul.components.batch.launcher import CubeLauncher
 from cubepy_matmul.components.batch.protocol import BatchMatmul
 from cubepy_matmul.components.global_.protocol import GlobalMatmul
 from cubepy_matmul.components.problem import MatmulProblem
+from cubepy_matmul.components.sizes import MatmulSize
 from cubepy_matmul.components.stage.protocol import StageMatmul
 from cubepy_matmul.components.tile.protocol import TileMatmul
 
@@ -62,11 +65,32 @@ class Algorithm:
 
     def __str__(self) -> str:
         m, n, k = self.tile.size * self.stage.partition * self.stage.stage
-        return "\n".join(
-            [
-                f"batch   {self.batch}",
-                f"global  {self.global_}",
-                f"stage   {self.stage}: {m} x {n} x {k}",
-                f"tile    {self.tile}",
-            ]
+        return (
+            f"batch   {_brief(self.batch)}\n"
+            f"global  {_brief(self.global_)}: {self.global_.stages} stages\n"
+            f"stage   {_brief(self.stage)}: {m} x {n} x {k}\n"
+            f"tile    {_brief(self.tile)}"
         )
+
+
+def _brief(part: object) -> str:
+    """A part as one would write it, with no field that has its default value."""
+    if isinstance(part, MatmulSize):
+        return f"{type(part).__name__}{tuple(part)}"
+    if isinstance(part, Enum):
+        return str(part)
+    kind = type(part)
+    if not has(kind):
+        return repr(part)
+    given = []
+    for field in fields(kind):
+        value, default = getattr(part, field.name), field.default
+        if default is NOTHING:
+            given.append(_brief(value))
+        elif value != (default.factory() if _is_plain_factory(default) else default):
+            given.append(f"{field.name}={_brief(value)}")
+    return f"{kind.__name__}({', '.join(given)})"
+
+
+def _is_plain_factory(default: object) -> bool:
+    return not getattr(default, "takes_self", True)

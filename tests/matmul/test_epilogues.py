@@ -87,6 +87,7 @@ def test_integer_sums_can_be_scaled_to_floats(client):
     [
         (bias(np.ones(5, F32)), ValueError, r"shape \(5,\).*\(4, 4\)"),
         (bias("row"), TypeError, "not a str"),
+        (gelu, TypeError, r"as in gelu\(\)"),
         ("gelu", TypeError, "@cube function or an Epilogue"),
     ],
 )

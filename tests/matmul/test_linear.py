@@ -56,7 +56,7 @@ def test_scales_per_row_and_per_tensor(client):
     rows, cols = abs(random((2, 9, 1), F32)), abs(random((72,), F32))
     product = wide(x) @ wide(w).T
     assert error(linear((x, rows), (w, cols)), product * rows * cols) < 4e-3
-    result = linear((x, np.array(0.5, F32)), (w, np.array([3], F32)), epilogue=bias(cols))
+    result = linear((x, F32(0.5)), (w, np.array([3], F32)), epilogue=bias(cols))
     assert error(result, product * 1.5 + cols) < 4e-3
 
 
@@ -93,7 +93,7 @@ def test_sizes_need_not_be_whole_blocks(client):
 
 
 @FP8_DEVICES
-@pytest.mark.parametrize("dtype", [F32, BF16, F16])
+@pytest.mark.parametrize("dtype", [F32, BF16, F16, np.float64])
 def test_scales_of_any_float_type(client, dtype):
     x, w = (
         (ones(3, 128), np.full((3, 1), 0.75, dtype)),
@@ -122,3 +122,8 @@ X = (ones(3, 256), np.ones((3, 2), F32))
 def test_wrong_operands_are_refused(x, w, kind, says):
     with pytest.raises(kind, match=says):
         linear(x, w)
+
+
+def test_no_depth_gives_zeros(client):
+    x, w = (ones(3, 0), np.ones((3, 0), F32)), (ones(5, 0), np.ones((1, 0), F32))
+    assert (wide(linear(x, w, blank((3, 5), BF16))) == 0).all()

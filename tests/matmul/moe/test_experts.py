@@ -51,7 +51,7 @@ def test_the_fp8_layer(client, tokens):
 def test_bad_slots_add_nothing(client):
     w13, w2 = (quantized(w, 128) for w in layer(2))
     hidden, ids = random((3, 256), BF16), np.array([[0, -1], [-1, -1], [1, 999]])
-    weights = np.where(np.isin(ids, (0, 1)), 1, np.nan).astype(F32)
+    weights = np.where(np.isin(ids, (0, 1)), 1, np.nan)
     result = fused_experts(hidden, w13, w2, weights, ids)
     exact = (hidden, dequantized(w13, 128), dequantized(w2, 128), weights, ids)
     assert error(result, reference(*exact, rounded)) < 2.5e-2
@@ -90,7 +90,7 @@ def test_scratch_grows_with_slots_and_not_with_experts():
 def test_token_counts_share_a_few_algorithms(target):
     counts = np.unique(np.geomspace(1, 16384, 60).astype(int))
     chosen = {each.algorithm for n in counts for each in planned(n, 256, target).selections}
-    assert len(chosen) <= 16
+    assert len(chosen) <= 8
 
 
 def test_a_wrong_layer_is_refused():
