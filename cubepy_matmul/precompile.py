@@ -1,22 +1,33 @@
 """Compiling ahead of time, so that a server needs no warm-up."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+import signal
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, TypeVar
+
+from attrs import Factory, frozen
 
 import cubepy
 from cubepy import DTypeError, InvalidConfigError, Launch, UnavailableError
+from cubepy_matmul.dense import linear, matmul
+from cubepy_matmul.moe import fused_experts, grouped_linear, masked_linear
 from cubepy_matmul.planning import plan
+
+T = TypeVar("T")
 
 #: Takes a count of tokens, and gives the calls that a model makes for that many.
 Model = Callable[[int], Iterable[partial[Any]]]
 
+_CALLS = (matmul, linear, grouped_linear, masked_linear, fused_experts)
+
 #: The most token counts that one call plans for.
 MAX_TOKEN_COUNTS = 2**20
+#: The token counts that a worker plans at a time.
+_CHUNK = 32
+#: Each worker traces the kernels anew, which pays only if it has this many counts to plan.
+_COUNTS_PER_WORKER = 256
 
 
 def precompile(
@@ -30,7 +41,8 @@ def precompile(
 ) -> int:
     """Fills the disk cache with every kernel that a model's calls can need. No GPU is needed.
 
-    It plans the calls for each token count, and compiles the distinct kernels side by side.
+    It plans the calls for each token count, in forked processes if there are many, and then
+    compiles the distinct kernels side by side.
 
     Args:
         model: Takes a count of tokens, and gives the calls for that many. Each is a
@@ -39,7 +51,7 @@ def precompile(
         tokens: The counts, such as `range(1, 8193)`. At most 2^20 of them.
         target: A GPU target such as `"sm_90a"`, or a device's name. By default, the device in use.
         sm_count: The SMs of the GPU target, if not those of its typical card.
-        jobs: How many compilers run at once. By default, one for each core.
+        jobs: How many cores to use. By default, all. With 1, nothing is forked.
         progress: Whether to show a progress bar on standard error.
 
     Returns:
@@ -48,43 +60,98 @@ def precompile(
     Raises:
         UnavailableError: The cache cannot be written, or there is no compiler.
     """
+    from concurrent.futures import ThreadPoolExecutor
+
     _check_request(tokens, jobs)
     _check_cache()
-    target = target or cubepy.client().name
-    # Tracing is cached, so a kernel that was met before is the same object. Holding its launch
-    # keeps that object's id from being used again.
-    met: dict[int, Launch] = {}
-    compiling: list[Future[object]] = []
-    pool = ThreadPoolExecutor(jobs or os.cpu_count())
+    scout = _Scout(model, target or cubepy.client().name, sm_count)
+    jobs, counts = jobs or os.cpu_count() or 1, list(tokens)
+    workers = min(jobs, len(counts) // _COUNTS_PER_WORKER)
+    # A forked process cannot ask the driver about a GPU.
+    if workers > 1 and not scout.target.startswith("cuda"):
+        counts = _telling_counts(scout, counts, workers, progress)
+    launches = [
+        launch
+        for count in _shown(counts, len(counts), "tracing", progress)
+        for launch in scout.new_launches(count)
+    ]
+    with ThreadPoolExecutor(jobs) as pool:
+        compiled = pool.map(scout.compile, launches)
+        return sum(1 for _ in _shown(compiled, len(launches), "compiling", progress))
+
+
+@frozen
+class _Scout:
+    """Plans a model's calls, and remembers the kernels that it has met."""
+
+    model: Model
+    target: str
+    sm_count: int | None
+    # Traces are cached, so one kernel is one object. Holding its launch keeps that id taken.
+    _met: dict[int, Launch] = Factory(dict)
+
+    def new_launches(self, tokens: int) -> list[Launch]:
+        launches = (launch for call in self._calls(tokens) for launch in self._launches(call))
+        return [
+            launch
+            for launch in launches
+            if self._met.setdefault(id(launch.definition), launch) is launch
+        ]
+
+    def compile(self, launch: Launch) -> object:
+        if self.target in cubepy.GPU_TARGETS:
+            return launch.compile()
+        return launch.load(cubepy.client(self.target))
+
+    def _calls(self, tokens: int) -> Iterable[object]:
+        calls = self.model(tokens)
+        return calls if isinstance(calls, Iterable) else [calls]
+
+    def _launches(self, call: object) -> list[Launch]:
+        if not isinstance(call, partial) or call.func not in _CALLS:
+            raise DTypeError(
+                f"the model gave {call!r}; give each call as a functools.partial of one of "
+                f"{', '.join(each.__name__ for each in _CALLS)}"
+            )
+        keywords = call.keywords | {"target": self.target, "sm_count": self.sm_count}
+        return plan(call.func, *call.args, **keywords).schedule.launches
+
+
+#: In a worker, its scout. It is inherited, because a model need not be something that pickles.
+_scout: _Scout
+
+
+def _telling_counts(scout: _Scout, counts: list[int], workers: int, progress: bool) -> list[int]:
+    """A few of the counts that between them use every kernel."""
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    pool = ProcessPoolExecutor(workers, get_context("fork"), _start_worker, (scout,))
     try:
-        with _tracker(progress) as track:
-            for count in track(tokens, len(tokens), "planning"):
-                for launch in _launches(model, count, target, sm_count):
-                    if met.setdefault(id(launch.definition), launch) is launch:
-                        compiling.append(pool.submit(_compile, launch, target))
-                if compiling and compiling[0].done():
-                    compiling[0].result()  # a missing compiler need not wait for the last plan
-            for done in track(as_completed(compiling), len(compiling), "compiling"):
-                done.result()
+        answers = pool.map(_has_new_kernel, counts, chunksize=_CHUNK)
+        shown = _shown(answers, len(counts), "planning", progress)
+        return [count for count, is_new in zip(counts, shown, strict=True) if is_new]
     finally:
         pool.shutdown(cancel_futures=True)
-    return len(met)
 
 
-def _launches(model: Model, tokens: int, target: str, sm_count: int | None) -> Iterator[Launch]:
-    calls = model(tokens)
-    for call in calls if isinstance(calls, Iterable) else [calls]:
-        if not isinstance(call, partial):
-            raise DTypeError(
-                f"the model gave a {type(call).__name__}; give each call as a functools.partial, "
-                "such as partial(linear, x, w)"
-            )
-        planned = plan(call.func, *call.args, **call.keywords, target=target, sm_count=sm_count)
-        yield from planned.schedule.launches
+def _start_worker(scout: _Scout) -> None:
+    global _scout
+    _scout = scout
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the pool
 
 
-def _compile(launch: Launch, target: str) -> object:
-    return launch.compile() if target.startswith("sm_") else launch.load(cubepy.client(target))
+def _has_new_kernel(tokens: int) -> bool:
+    return bool(_scout.new_launches(tokens))
+
+
+def _shown(items: Iterable[T], total: int, description: str, progress: bool) -> Iterable[T]:
+    if not progress:
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, description, total, console=Console(stderr=True))
 
 
 def _check_request(tokens: object, jobs: int | None) -> None:
@@ -109,15 +176,3 @@ def _check_cache() -> None:
             f"the cache {folder} cannot be written ({error.strerror}); "
             "set CUBEPY_CACHE_DIR to a folder that can"
         ) from error
-
-
-@contextmanager
-def _tracker(shown: bool) -> Iterator[Callable[[Iterable[Any], int, str], Iterable[Any]]]:
-    if not shown:
-        yield lambda items, total, description: items
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True)) as bars:
-        yield lambda items, total, description: bars.track(items, total, description=description)

@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -35,7 +36,8 @@ print(json.dumps({"seconds": seconds, "compiles": cubepy.cache_counters().compil
 
 def import_suite(settings: Settings) -> Iterator[Measurement]:
     """`import cubepy_matmul`, which must load neither torch nor the driver."""
-    runs = [_in_fresh_process(_IMPORT) for _ in range(settings.rounds)]
+    with _fresh_processes(_IMPORT) as run:
+        runs = [run() for _ in range(settings.rounds)]
     fault = "".join(f"it loads {name}. " for name in runs[0]["loaded"])
     yield _median("import cubepy_matmul", "import", runs, fault)
 
@@ -43,12 +45,13 @@ def import_suite(settings: Settings) -> Iterator[Measurement]:
 def compile_suite(settings: Settings) -> Iterator[Measurement]:
     """A bf16 `matmul` for sm_90a, from selection and trace to cubin. It needs no GPU."""
     cold, cached = [], []
-    for _ in range(1 if settings.quick else 5):
-        with TemporaryDirectory(prefix="cubepy-bench-") as cache:
-            cold.append(_in_fresh_process(_FIRST_MATMUL, CUBEPY_CACHE_DIR=cache))
-            cached.append(_in_fresh_process(_FIRST_MATMUL, CUBEPY_CACHE_DIR=cache))
+    with _fresh_processes(_FIRST_MATMUL) as run:
+        for _ in range(1 if settings.quick else 5):
+            with TemporaryDirectory(prefix="cubepy-bench-") as cache:
+                cold.append(run(CUBEPY_CACHE_DIR=cache))
+                cached.append(run(CUBEPY_CACHE_DIR=cache))
     yield _median("first Hopper matmul, cold", "cold", cold, "")
-    fault = "it compiled again" if any(run["compiles"] for run in cached) else ""
+    fault = "it compiled again" if any(each["compiles"] for each in cached) else ""
     yield _median("first Hopper matmul, from the disk cache", "cached", cached, fault)
 
 
@@ -64,9 +67,22 @@ def _median(label: str, tag: str, runs: list[Any], fault: str) -> Measurement:
     return Measurement(label=label, ours=median(run["seconds"] for run in runs), tags=(tag,))
 
 
-def _in_fresh_process(script: str, **variables: str) -> Any:
-    command, environment = [sys.executable, "-c", script], child_environment() | variables
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise UnavailableError(done.stderr.strip().rpartition("\n")[2])
-    return json.loads(done.stdout)
+@contextmanager
+def _fresh_processes(script: str) -> Iterator[Callable[..., Any]]:
+    """Runs a script with more environment variables, and gives the JSON that it prints.
+
+    A first run leaves Python's bytecode behind, as installing a package does.
+    """
+    with TemporaryDirectory(prefix="cubepy-bench-") as folder:
+        scratch = {"PYTHONPYCACHEPREFIX": folder, "CUBEPY_CACHE_DIR": folder}
+        environment = child_environment() | scratch | {"PYTHONDONTWRITEBYTECODE": ""}
+
+        def run(**variables: str) -> Any:
+            command = [sys.executable, "-c", script]
+            done = subprocess.run(command, env=environment | variables, capture_output=True)
+            if done.returncode:
+                raise UnavailableError(done.stderr.decode().strip().rpartition("\n")[2])
+            return json.loads(done.stdout)
+
+        run()
+        yield run

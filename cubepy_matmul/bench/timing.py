@@ -71,7 +71,7 @@ def race_graphs(contenders: Mapping[str, Contender], sets: int, rounds: int) -> 
         return partial(turn, graph.replay)
 
     def turn(replay: Callable[[], None]) -> float:
-        start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         replay()  # keeps the card busy while the timed replay is queued
         start.record()
         replay()

@@ -95,7 +95,7 @@ def _check_outputs(options: Namespace) -> None:
         check_writable(path)
     if options.plot and options.plot.suffix not in _IMAGE_SUFFIXES:
         raise InvalidConfigError(
-            f"--plot {options.plot} names no kind of picture; end it in {', '.join(_IMAGE_SUFFIXES)}"
+            f"--plot {options.plot} is not a picture; end it in {', '.join(_IMAGE_SUFFIXES)}"
         )
     if options.plot and find_spec("matplotlib") is None:
         raise UnavailableError("--plot needs matplotlib; pip install matplotlib")

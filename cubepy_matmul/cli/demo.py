@@ -82,8 +82,7 @@ def _multiply(a: Array, b: Array, device: str, strategy: str | None) -> Array:
     with cubepy.use(device):
         result = np.asarray(matmul(a, b, strategy=strategy))
         selections = plan(a, b, strategy=strategy).selections
-    emulated = ", emulated on the CPU" if device.startswith("emulator") else ""
-    print(f"{_described(a)} @ {_described(b)} ran on {device}: {describe_device(device)}{emulated}")
+    print(f"{_described(a)} @ {_described(b)} ran on {device}: {describe_device(device)}")
     for selection in selections:
         print(f"  {selection.name}, chosen by {selection.reason}")
         for line in str(selection.algorithm).splitlines():

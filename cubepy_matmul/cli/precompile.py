@@ -38,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add_types(parser)
     add_target(parser)
-    parser.add_argument("--jobs", type=count, help="compilers at once (default: one per core)")
+    parser.add_argument("--jobs", type=count, help="how many cores to use (default: all)")
     add_quiet(parser)
 
 
@@ -53,7 +53,7 @@ def run(options: Namespace) -> int:
             for id_dtype in (i32, i64):
                 yield experts_call(tokens, layer, options.dtype, options.fp8, id_dtype)
 
-    before = cubepy.cache_counters().compiles
+    before = len(cubepy.cache_entries())
     kernels = precompile(
         model,
         options.tokens,
@@ -62,10 +62,10 @@ def run(options: Namespace) -> int:
         jobs=options.jobs,
         progress=not options.quiet,
     )
-    compiled = cubepy.cache_counters().compiles - before
+    gained = len(cubepy.cache_entries()) - before
     print(
         f"{kernels} kernels serve {options.tokens[0]} to {options.tokens[-1]} tokens; "
-        f"{compiled} compiled now, and all are in {cubepy.cache_directory()}"
+        f"{gained} entries are new in {cubepy.cache_directory()}"
     )
     return 0
 
