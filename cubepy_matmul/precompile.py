@@ -113,8 +113,8 @@ class _Scout:
                 f"the model gave {call!r}; give each call as a functools.partial of one of "
                 f"{', '.join(each.__name__ for each in _CALLS)}"
             )
-        keywords = call.keywords | {"target": self.target, "sm_count": self.sm_count}
-        return plan(call.func, *call.args, **keywords).schedule.launches
+        planner = partial(plan, target=self.target, sm_count=self.sm_count)
+        return planner(call.func, *call.args, **call.keywords).schedule.launches
 
 
 #: In a worker, its scout. It is inherited, because a model need not be something that pickles.

@@ -43,6 +43,8 @@ def _copy(array: Any, name: str) -> object:
     if isinstance(operands.library, TorchLibrary):
         return _copy_torch(array.detach(), handle)
     if isinstance(array, DeviceArray):
+        if handle.ndim > 1 and handle.strides[-2] < handle.strides[-1]:  # keep it transposed
+            return copy_to_device(array.client, array.swapaxes(-1, -2)).swapaxes(-1, -2)
         return copy_to_device(array.client, array)
     duplicate = copy.deepcopy(array)
     if operands.adopt(duplicate, name).overlaps(handle):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
@@ -108,7 +109,7 @@ def scaled_case(product: Product) -> Case:
 
 def call_case(library: str) -> Case:
     """A repeated small call on the arrays of `"numpy"` or `"torch"`, beside its own `matmul`."""
-    module = __import__(library)
+    module = import_module(library)
     operands = _operands(SMALL, f32)
     a, b = map(module.asarray, operands)
     theirs = module.matmul

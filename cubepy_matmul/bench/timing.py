@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from statistics import median
+from typing import Any
 
+from cubepy import ceil_div
 from cubepy_matmul.bench.case import Contender
 
 #: A turn on the CPU lasts at least this long, so that waking the threads does not show.
@@ -59,7 +61,8 @@ def race_graphs(contenders: Mapping[str, Contender], sets: int, rounds: int) -> 
     """
     import torch
 
-    calls = sets * -(-_FEWEST_GRAPH_CALLS // sets)
+    event: Any = torch.cuda.Event  # which torch leaves untyped
+    calls = sets * ceil_div(_FEWEST_GRAPH_CALLS, sets)
 
     def capture(call: Contender) -> Callable[[], float]:
         call(0)
@@ -71,13 +74,13 @@ def race_graphs(contenders: Mapping[str, Contender], sets: int, rounds: int) -> 
         return partial(turn, graph.replay)
 
     def turn(replay: Callable[[], None]) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start, end = event(enable_timing=True), event(enable_timing=True)
         replay()  # keeps the card busy while the timed replay is queued
         start.record()
         replay()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end) / 1e3 / calls
+        return float(start.elapsed_time(end)) / 1e3 / calls
 
     return take_turns({name: capture(call) for name, call in contenders.items()}, rounds)
 

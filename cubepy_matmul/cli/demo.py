@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 
 import cubepy
@@ -98,7 +97,7 @@ def _check_any(result: Array, a: Array, b: Array) -> None:
         if result.dtype.kind == "i":
             judged, allowed = np.abs(exact) <= np.iinfo(result.dtype).max, 0.0
         else:
-            stored = ml_dtypes.finfo(result.dtype)
+            stored = np.finfo(result.dtype)
             summed = np.finfo(np.promote_types(result.dtype, np.float32))
             reach = exact_product(*(np.abs(x.astype(np.float64)) for x in (a, b)))
             allowed = (a.shape[-1] + 1) * (reach * float(summed.eps) + float(summed.tiny))

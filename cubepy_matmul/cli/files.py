@@ -20,7 +20,7 @@ def read_array(path: Path) -> Array:
     try:
         with warnings.catch_warnings(action="ignore"):  # about a header that is refused anyway
             # Mapping refuses a header that claims more than the file holds, and allocates nothing.
-            mapped = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call,unused-ignore]
+            mapped = np.lib.format.open_memmap(path, "r")
     except OSError as error:
         raise InvalidConfigError(f"cannot read {path}: {error.strerror or error}") from error
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -175,20 +176,23 @@ def test_a_strategy_that_the_target_lacks_fails_with_the_reason(command):
 
 def test_tune_stores_a_choice_that_later_calls_use(command, monkeypatch, tmp_path):
     monkeypatch.setenv("CUBEPY_CACHE_DIR", str(tmp_path / "cache"))
-    # Two candidates stand for them all, since each takes a run of the C++ compiler.
-    real = cubepy.tune
-    monkeypatch.setattr(
-        cubepy,
-        "tune",
-        lambda key, candidates, *args, **options: real(
-            key, {name: candidates[name] for name in ("cache_blocked", "naive")}, *args, **options
-        ),
-    )
+    real, strides = cubepy.tune, set()
+
+    def noting(candidate, *copies):
+        strides.add(cubepy.handle_of(copies[1]).strides)
+        return candidate(*copies)
+
+    def tune_two(key, candidates, *args, **options):
+        """Two candidates stand for them all, since each takes a run of the C++ compiler."""
+        two = {name: partial(noting, candidates[name]) for name in ("cache_blocked", "naive")}
+        return real(key, two, *args, **options)
+
+    monkeypatch.setattr(cubepy, "tune", tune_two)
     status, out, _ = command("tune 24 40 56 --dtype f32 --layout nt --device cpu")
     a, b = np.ones((24, 56), np.float32), np.ones((40, 56), np.float32)
     (selection,) = plan(a, b.T, target="cpu").selections
     assert status == 0 and f"{selection.name} is the fastest" in out
-    assert selection.reason == "the tuner"
+    assert selection.reason == "the tuner" and strides == {(1, 56)}
 
 
 def test_precompile_fills_the_cache_once(command, monkeypatch, tmp_path):

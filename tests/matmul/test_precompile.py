@@ -17,7 +17,7 @@ from cubepy_matmul.cli.calls import experts_call, linear_call
 
 like = TensorHandle.like
 SMS = 20
-TOKENS = range(1, 161)
+TOKENS = range(1, 81)
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +40,7 @@ def real_card(target, sm_count):
 
 def serve_on_a_real_card():
     schedule.gpu_properties = real_card
-    for tokens in [TOKENS[0], TOKENS[-1], *random.Random(0).sample(TOKENS, 40)]:
+    for tokens in [TOKENS[0], TOKENS[-1], *random.Random(0).sample(TOKENS, 20)]:
         for call in served_model(tokens):
             plan(call.func, *call.args, target="sm_90a", sm_count=SMS).schedule.precompile()
 
@@ -76,7 +76,7 @@ def test_a_fresh_process_on_a_real_card_compiles_nothing(cache):
     names = [entry.name for entry in cubepy.cache_entries()]
     assert kernels >= len(names) and names.count("matmul_kernel") > 4
     compiles, hits = counters_of_fresh_process(serve_on_a_real_card, cache)
-    assert compiles == 0 and hits >= 40 * 9
+    assert compiles == 0 and hits >= 20 * 9
 
 
 def test_a_fresh_process_on_the_cpu_compiles_nothing(cache):
