@@ -44,7 +44,8 @@ def estimates(
     """
     seen = shape.view(problem)
     clusters, steps = _clusters(shape, seen), ceil_div(seen.k * seen.dtype.itemsize, STEP_BYTES)
-    room = max(device.max_clusters(shape.cluster), 1)
+    # Not the driver's count of clusters: `precompile` knows a card only by its target and its SMs.
+    room = max(device.sm_count // shape.cluster, 1)
     loaded = min(shape.rows, seen.m) + min(shape.cols, seen.n) / shape.cluster
     step = max(step_cycles, loaded * STEP_BYTES / _L2_RATE)
     operands = (seen.lhs.values.size + seen.rhs.values.size) * seen.dtype.itemsize
