@@ -113,6 +113,7 @@ def _along_axes(name: str, compute: Callable[[int], Any]) -> list[int]:
 
 #: The unit's place in its cube, counting along x first.
 UNIT_POS = _global("UNIT_POS", _linear_unit_pos)
+#: `UNIT_POS` along one axis.
 UNIT_POS_X, UNIT_POS_Y, UNIT_POS_Z = _along_axes("UNIT_POS", _unit_pos)
 
 #: The unit's lane: its place in its plane.
@@ -123,18 +124,22 @@ PLANE_POS = _global("PLANE_POS", lambda: _linear_unit_pos() // PLANE_DIM)
 
 #: Units in a cube, known at compile time.
 CUBE_DIM = _global("CUBE_DIM", lambda: current().options.units)
+#: `CUBE_DIM` along one axis.
 CUBE_DIM_X, CUBE_DIM_Y, CUBE_DIM_Z = _along_axes("CUBE_DIM", _cube_dim)
 
 #: The cube's place in the launch, counting along x first.
 CUBE_POS = _global("CUBE_POS", _linear_cube_pos)
+#: `CUBE_POS` along one axis.
 CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z = _along_axes("CUBE_POS", _cube_pos)
 
 #: Cubes in the launch.
 CUBE_COUNT = _global("CUBE_COUNT", _linear_cube_count)
+#: `CUBE_COUNT` along one axis.
 CUBE_COUNT_X, CUBE_COUNT_Y, CUBE_COUNT_Z = _along_axes("CUBE_COUNT", _cube_count)
 
 #: The unit's place in the launch: `CUBE_POS * CUBE_DIM + UNIT_POS`.
 ABSOLUTE_POS = _global("ABSOLUTE_POS", _linear_absolute_pos)
+#: `ABSOLUTE_POS` along one axis.
 ABSOLUTE_POS_X, ABSOLUTE_POS_Y, ABSOLUTE_POS_Z = _along_axes("ABSOLUTE_POS", _absolute_pos)
 
 #: Cubes in a cluster, known at compile time.

@@ -89,6 +89,8 @@ class Ballot(Instruction):
 
 @frozen
 class MmaShape:
+    """The sizes of one `mma.sync`: A is `m x k` and B is `k x n`."""
+
     m: int
     n: int
     k: int

@@ -49,6 +49,7 @@ class Launch:
 
     @cached_property
     def variant(self) -> Variant:
+        """The kernel as it is traced for these arguments."""
         wide = self.cube_count.total * self.cube_dim.total > INT_MAX
         find = partial(self._variants.find, self._signature, self._options, self._device, wide)
         if not self._device.is_gpu:
@@ -186,6 +187,7 @@ class Schedule:
                 launch.load(self._client)
 
     def build(self, client: ComputeClient, operands: Operands, returned: object) -> Program:
+        """Compiles and loads the launches, as the program that a routine runs on each call."""
         steps = [launch.load(client) for launch in self.launches]
         return Program(
             client, operands, steps, self._results, self._scratch, self.workspace_bytes, returned

@@ -7,6 +7,7 @@ from attrs import frozen
 
 from cubepy import Comptime, InvalidConfigError, assume_non_negative, cube
 
+#: A position or a shape, with one number for each axis.
 Coordinates = tuple[int, ...]
 
 

@@ -8,6 +8,7 @@ With no checkpoint it writes a small random one and reads that. It needs `safete
 import argparse
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,9 @@ DTYPES = {
     "F16": np.float16,
 }
 
+# The NumPy loader of safetensors has no FP8, so this takes each tensor's bytes.
+deserialize: Callable[[bytes], list[tuple[str, dict[str, Any]]]] = safetensors.deserialize
+
 
 def read_tensors(checkpoint: Path, layer: int) -> dict[str, Array]:
     """A layer's expert tensors, under names such as `0.gate_proj.weight`."""
@@ -42,8 +46,7 @@ def read_tensors(checkpoint: Path, layer: int) -> dict[str, Array]:
             names = header.keys()
         if not any(map(prefix.match, names)):
             continue
-        # The NumPy loader of safetensors has no FP8, so this takes the bytes.
-        for name, stored in safetensors.deserialize(shard.read_bytes()):
+        for name, stored in deserialize(shard.read_bytes()):
             if found := prefix.match(name):
                 flat = np.frombuffer(stored["data"], DTYPES[stored["dtype"]])
                 tensors[name[found.end() :]] = flat.reshape(stored["shape"])
@@ -110,8 +113,8 @@ def main(argv: list[str] | None = None) -> None:
             write_random_layer(checkpoint, options.layer, options.scales)
         try:
             w13, w2 = read_layer(checkpoint, options.layer)
-        except (OSError, ValueError, safetensors.SafetensorError) as error:
-            parser.error(f"cannot read {checkpoint}: {error}")
+        except (OSError, ValueError, safetensors.SafetensorError) as fault:
+            parser.error(f"cannot read {checkpoint}: {fault}")
 
     rng, (experts, size, width) = np.random.default_rng(1), w2[0].shape
     hidden = rng.standard_normal((TOKENS, size)).astype(ml_dtypes.bfloat16)

@@ -19,7 +19,16 @@ from cubepy import (
     i8,
 )
 from cubepy_matmul import linear, plan
-from cubepy_matmul.components import Cursor, Operand, OperandView, Route, Source, Transfer, Window
+from cubepy_matmul.components import (
+    Cursor,
+    MultiStage,
+    Operand,
+    OperandView,
+    Route,
+    Source,
+    Transfer,
+    Window,
+)
 from cubepy_std import StridedStageMemory
 
 CODES = 16
@@ -89,7 +98,7 @@ def main() -> None:
 
     usual = plan(linear, x, codes, strategy="double_unit").algorithm
     reader = CodebookReader(tuple(levels.tolist()))
-    y = linear(x, codes, strategy=evolve(usual, global_=evolve(usual.global_, rhs=reader)))
+    y = linear(x, codes, strategy=evolve(usual, global_=MultiStage(rhs=reader)))
 
     exact = x.astype(np.float64) @ levels[codes].astype(np.float64).T
     assert np.linalg.norm(y - exact) < 2e-6 * np.linalg.norm(exact)
