@@ -5,6 +5,17 @@ import numpy as np
 
 import cubepy
 from cubepy_matmul import matmul
+from cubepy_matmul.components import (
+    Algorithm,
+    Mma,
+    MultiStage,
+    Partitioned,
+    PartitionSize,
+    PlanePartitioned,
+    SplitK,
+    StageSize,
+    TileSize,
+)
 from tests.cuda.fake.driver import FakeDriver, on_fake_driver
 
 
@@ -27,3 +38,15 @@ def test_a_product_is_right_on_hopper_and_ampere(driver: FakeDriver) -> None:
     assert error(matmul(ampere.to_device(a), ampere.to_device(b)).numpy(), a, b) < 3e-3
     assert driver.launches[-1].compiled.target == "sm_80"
     assert driver.library.fake_allocations() == 0
+
+
+@on_fake_driver(gpus="90")
+def test_only_a_short_sum_of_slices_starts_early(driver: FakeDriver) -> None:
+    a = np.random.default_rng(0).normal(size=(16, 19 * 16)).astype(np.float16)
+    stage = PlanePartitioned(PartitionSize(1, 1, 1), StageSize(1, 1))
+    for slices, early in [(3, True), (19, False)]:
+        batch = SplitK(Partitioned(), slices)
+        split = Algorithm(batch, MultiStage(), stage, Mma(TileSize(16, 16, 16)))
+        out = np.full((16, 16), np.nan, np.float32)
+        assert error(matmul(a, a.T, out, strategy=split), a, a.T) < 1e-5
+        assert [launch.overlap for launch in driver.launches[-2:]] == [True, early]

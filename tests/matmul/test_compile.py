@@ -40,6 +40,7 @@ def test_the_hopper_kernel(by_row):
     assert_clean(planned)
     for instruction in ("wgmma.mma_async", "multicast::cluster", "setmaxnreg.inc", "stmatrix"):
         assert instruction in compiled.ptx
+    assert compiled.ptx.count("prefetch.tensormap") == 3
     # With fewer, the consumers would wait forever for the registers that they ask for.
     assert compiled.resources.registers == 168
 

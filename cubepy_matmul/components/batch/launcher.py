@@ -3,6 +3,7 @@
 from attrs import evolve, frozen
 
 from cubepy import (
+    UNIT_POS,
     Comptime,
     CubeCount,
     Feature,
@@ -18,6 +19,8 @@ from cubepy_matmul.components.global_.ports import Ports
 from cubepy_matmul.components.global_.protocol import Crew, GlobalMatmul
 from cubepy_matmul.components.global_.read.protocol import Route
 from cubepy_matmul.components.global_.read.scales import ScaleSource
+from cubepy_matmul.components.global_.read.tma import TmaSource
+from cubepy_matmul.components.global_.write.tma import TmaSink
 from cubepy_matmul.components.job import Job, Jobs
 from cubepy_matmul.components.problem import MatmulProblem
 from cubepy_matmul.components.sizes import MatmulSize
@@ -35,6 +38,9 @@ def matmul_kernel(
 ) -> None:
     """Every product is this kernel, traced with other parts."""
     launch_next_kernel()
+    for port in (ports.lhs, ports.rhs, ports.out):
+        if isinstance(port, TmaSource | TmaSink) and UNIT_POS == 0:
+            port.map.prefetch()  # the first copy would otherwise wait for its map
     loop.execute(_AfterPreviousKernel(jobs), ports, core)
 
 

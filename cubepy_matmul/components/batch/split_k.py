@@ -13,6 +13,7 @@ from cubepy import (
     Schedule,
     Tensor,
     TensorHandle,
+    Vector,
     ceil_div,
     kernel,
     launch_next_kernel,
@@ -31,6 +32,11 @@ from cubepy_matmul.components.tile.dtypes import sum_dtype
 #: Neighbouring sums that a unit adds up.
 _WIDTH = 4
 _UNITS = 128
+#: A unit starts the loads of this many slices before it adds the first.
+_SLICES_IN_FLIGHT = 8
+#: Cubes that start early crowd onto the few SMs that the product leaves idle. With more slices
+#: than this, those SMs would take longer over their share than the early start saves.
+_MOST_SLICES_TO_OVERLAP = 4
 
 
 @frozen
@@ -74,7 +80,8 @@ def _add_up(schedule: Schedule, parts: TensorHandle, problem: MatmulProblem) -> 
     grid = TileGrid.of(problem, MatmulSize(1, _WIDTH, 1))
     count = grid.rows * grid.cols * grid.batches
     arguments = (parts, problem.out.view(), grid, count, _WIDTH)
-    schedule.launch(add_slices.configure(overlap=True), ceil_div(count, _UNITS), _UNITS, *arguments)
+    adder = add_slices.configure(overlap=parts.shape[-3] <= _MOST_SLICES_TO_OVERLAP)
+    schedule.launch(adder, ceil_div(count, _UNITS), _UNITS, *arguments)
 
 
 @kernel(checked=False)
@@ -84,12 +91,17 @@ def add_slices(
     """Adds up `[*batch, slice, M, N]` into the output."""
     wait_for_previous_kernel()
     launch_next_kernel()
-    if ABSOLUTE_POS < count:  # noqa: SIM300
+    if ABSOLUTE_POS < count:
         line, across = divmod(ABSOLUTE_POS, grid.cols)
         batch, row = divmod(line, grid.rows)
         job = grid.job(row, across, batch)
         col, slices = job.cols.start, parts.select(*job.batch)
-        total = slices.at(0, row, col).load(width)
-        for index in rolled(range(1, len(slices)), unroll=4):
-            total += slices.at(index, row, col).load(width)
+        total = zeros = Vector.zeros(parts.dtype, width)
+        for first in rolled(range(0, len(slices), _SLICES_IN_FLIGHT), unroll=1):
+            indices = [first + step for step in range(_SLICES_IN_FLIGHT)]
+            for term in [
+                slices.at(index, row, col).load(width) if index < len(slices) else zeros
+                for index in indices
+            ]:
+                total += term
         out.store(job, row, col, out.finish(job, row, col, total))
