@@ -7,6 +7,7 @@ from cubepy.errors import (
     CubeError,
     DTypeError,
     ExecutionError,
+    GradientError,
     InvalidConfigError,
     KernelError,
     ShapeError,
@@ -177,6 +178,7 @@ from cubepy.launch.autotuner import Autotuner, tune
 from cubepy.launch.benchmark import benchmark
 from cubepy.launch.decorator import kernel
 from cubepy.launch.kernel import Kernel
+from cubepy.launch.pytorch.declaration import Gradient
 from cubepy.launch.routine import Routine, routine
 from cubepy.launch.schedule import Launch, Schedule
 from cubepy.runtime.arrays import DLPackArray
@@ -238,6 +240,8 @@ __all__ = [
     "DeviceProperties",
     "ExecutionError",
     "Feature",
+    "Gradient",
+    "GradientError",
     "InvalidConfigError",
     "Kernel",
     "KernelError",

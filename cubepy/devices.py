@@ -58,8 +58,11 @@ def client_for(operands: Operands) -> ComputeClient:
     """The client that runs a call. Of the host's arrays, only NumPy's are copied to a GPU."""
     if operands.memory != HOST:
         return client(operands.memory)
-    if operands.library is NUMPY:
-        return client()
+    return client() if operands.library is NUMPY else host_client()
+
+
+def host_client() -> ComputeClient:
+    """The client for host arrays that stay where they are: the emulator in use, or `"cpu"`."""
     name = chosen.get() or default_device() or HOST
     return client(HOST if name.startswith("cuda") else name)
 

@@ -27,3 +27,7 @@ class ShapeError(CubeError, ValueError):
 
 class DTypeError(CubeError, TypeError):
     """An argument whose type or element type does not fit the call."""
+
+
+class GradientError(CubeError, RuntimeError):
+    """A gradient that was asked of a call that has none."""

@@ -9,6 +9,7 @@ from cubepy import Schedule, ShapeError, TensorHandle, routine
 from cubepy_matmul.algorithms.selection import StrategyLike, schedule_product
 from cubepy_matmul.calls.batching import dense_problem
 from cubepy_matmul.calls.dtypes import multiplied_in, require_operand
+from cubepy_matmul.calls.gradients import ProductGradient
 from cubepy_matmul.calls.quantized import Quantizable, check_depth, matched, read_operand
 from cubepy_matmul.calls.results import (
     EpilogueLike,
@@ -17,6 +18,7 @@ from cubepy_matmul.calls.results import (
     broadcast_epilogue,
     result_for,
 )
+from cubepy_matmul.calls.shapes import linear_shapes, matmul_shapes
 from cubepy_matmul.components import Operand, Output
 
 
@@ -132,10 +134,14 @@ def linear_routine(
     tf32: bool,
     epilogue: EpilogueLike,
 ) -> TensorHandle:
-    rows, weights = read_operand("x", x), read_operand("w", w, ndim=2)
+    rows, weights = read_operand(schedule, "x", x), read_operand(schedule, "w", w, ndim=2)
     check_depth("x", rows, "w", weights)
     rows = matched(schedule, "x", rows, weights)
     return _product(schedule, rows, weights, out, out_dtype, strategy, tf32, epilogue)
+
+
+matmul_routine.declare("matmul", matmul_shapes, ProductGradient(matmul, "a", "b", transposed=False))
+linear_routine.declare("linear", linear_shapes, ProductGradient(matmul, "x", "w", transposed=True))
 
 
 def _product(

@@ -69,13 +69,15 @@ class DType(type):
 
     @staticmethod
     def of(dtype: object) -> "DType":
-        """The element type for a NumPy dtype, or for our name or NumPy's.
+        """The element type for a NumPy or torch dtype, or for our name or NumPy's.
 
         Raises:
             DTypeError: Kernels have no such type.
         """
         if isinstance(dtype, DType):
             return dtype
+        if type(dtype).__module__ == "torch":  # which names its types as NumPy and ml_dtypes do
+            dtype = str(dtype).removeprefix("torch.")
         key = np.dtype(dtype) if isinstance(dtype, type) else dtype
         if key not in _KNOWN and isinstance(key, np.dtype) and key.name in _KNOWN:
             _KNOWN[key] = _KNOWN[key.name]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from operator import is_
+from sys import modules
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec
 
 from cubepy import devices
@@ -111,6 +112,11 @@ class Kernel(Generic[P]):
 
         Use it for an `ArgSettings`, whose type is not that of the parameter that receives it.
         """
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            from cubepy.launch.pytorch.ops import outside_the_graph
+
+            outside_the_graph(self.launch, (cube_count, cube_dim, *args), kwargs)
+            return
         described, loose = self._loosen(args)
         key: list[object] = [devices.chosen.get(), tuple(loose), *kwargs]
         arrays: list[Any] = []

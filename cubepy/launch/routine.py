@@ -1,20 +1,27 @@
 """`@routine`: host code that runs once for each signature, and whose launches are then replayed."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import update_wrapper
-from typing import Any
+from sys import modules
+from typing import TYPE_CHECKING, Any
 
 from cubepy import devices
 from cubepy.errors import DTypeError, ShapeError
+from cubepy.launch.pytorch.declaration import Arguments, Declaration, Gradient, Shapes
 from cubepy.launch.schedule import Schedule
 from cubepy.runtime.bounded import BoundedCache
+from cubepy.runtime.handle import TensorHandle
 from cubepy.runtime.libraries import library_of
 from cubepy.runtime.operands import Operands
 from cubepy.runtime.program import Program
 from cubepy.runtime.records import map_leaves
 from cubepy.runtime.signature import describe_call
+from cubepy.runtime.torch_arrays import TracedTensorError
 from cubepy.runtime.tuning import clear_on_change
+
+if TYPE_CHECKING:
+    from cubepy.launch.pytorch.autograd import TrackedProgram
 
 #: The most signatures that a routine or a kernel keeps prepared launches for.
 MAX_SIGNATURES = 512
@@ -23,19 +30,28 @@ _chosen_device = devices.chosen.get
 
 
 class Routine:
-    """A function that schedules kernels. See `routine`."""
+    """A function that schedules kernels. See `routine`.
+
+    Attributes:
+        body: The function itself, which another routine may call with a schedule and handles.
+        parameters: The names of the body's parameters, after the schedule.
+    """
 
     def __init__(self, body: Callable[..., object]) -> None:
         update_wrapper(self, body)
-        self._body = body
-        self._parameters = inspect.signature(body)
+        self.body = body
+        self.parameters = tuple(inspect.signature(body).parameters)[1:]
+        self.declaration = Declaration(getattr(body, "__name__", "the routine").lstrip("_"))
         # Calls of one signature differ at most in which of their arrays overlap.
-        self._programs: BoundedCache[tuple[Program, ...]] = BoundedCache(MAX_SIGNATURES)
+        self._programs: BoundedCache[tuple[Program | TrackedProgram, ...]]
+        self._programs = BoundedCache(MAX_SIGNATURES)
         self._find = self._programs.get
         clear_on_change(self._programs)
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         """Run on real arrays, and give what the body returns with arrays in place of handles."""
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            return self._record(args, kwargs)
         key: list[object] = [_chosen_device()]
         arrays: list[Any] = []
         addresses: list[int] = []
@@ -44,16 +60,33 @@ class Routine:
             if kwargs:
                 key += kwargs
                 describe_call(kwargs.values(), key, arrays, addresses)
-        except DTypeError:
+        except DTypeError as error:
+            if isinstance(error, TracedTensorError) and self.declaration.shapes:
+                return self._record(args, kwargs)
             self._with_handles(Operands(), args, kwargs)  # which names the array at fault
             raise
         signature = tuple(key)
         for program in self._find(signature) or ():
             if program.serves(addresses):
                 return program.run(arrays, addresses)
-        program = self._stage(args, kwargs)
+        program = self._stage(args, kwargs, arrays)
         self._programs.put(signature, (*(self._find(signature) or ()), program))
         return program.run(arrays, addresses)
+
+    def declare(self, name: str, shapes: Shapes, gradient: Gradient | None = None) -> None:
+        """Let `torch.compile` take the routine into a graph, and autograd differentiate it.
+
+        The routine returns a new array or a tuple of them, or else its argument `out`, and
+        overwrites no other.
+
+        Args:
+            name: What errors call it.
+            shapes: Takes the arguments by name, and gives the shape of each array that the call
+                returns. The sizes may be symbolic.
+            gradient: Its backward pass. Without one, a backward pass raises `GradientError`.
+        """
+        self.declaration = Declaration(name, shapes, gradient)
+        self._programs.clear()
 
     def plan(
         self,
@@ -74,23 +107,35 @@ class Routine:
         operands = Operands()
         args, kwargs = self._with_handles(operands, args, kwargs)
         schedule = Schedule.for_target(target or devices.client_for(operands).name, sm_count)
-        self._body(schedule, *args, **kwargs)
+        schedule.returned = self.body(schedule, *args, **kwargs)
         return schedule
 
-    def _stage(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Program:
+    def _record(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+        from cubepy.launch.pytorch.ops import record_call
+
+        return record_call(self, args, kwargs)
+
+    def _stage(
+        self, args: tuple[object, ...], kwargs: dict[str, object], arrays: list[Any]
+    ) -> "Program | TrackedProgram":
         operands = Operands()
         args, kwargs = self._with_handles(operands, args, kwargs)
         client = devices.client_for(operands)
         schedule = Schedule(client.properties, client)
-        program = schedule.build(client, operands, self._body(schedule, *args, **kwargs))
-        for slot, operand in enumerate(operands.operands):
-            if slot in program.written and operand.overlaps_itself:
+        program = schedule.build(client, operands, self.body(schedule, *args, **kwargs))
+        for operand in [operands.operands[slot] for slot in program.overwritten]:
+            if operand.overlaps_itself:
                 raise ShapeError(
                     f"{operand.name}, of shape {operand.layout.shape} and strides "
                     f"{operand.layout.strides}, overlaps itself and is written; "
                     "pass an array whose elements each have their own memory"
                 )
-        return program
+        if not any(operand.layout.tracked for operand in operands.operands):
+            return program
+        from cubepy.launch.pytorch.autograd import TrackedProgram
+
+        arguments = dict(zip(self.parameters, args, strict=False)) | kwargs
+        return TrackedProgram(program, self.declaration, _rebuilder(arguments, operands), arrays)
 
     def _with_handles(
         self, operands: Operands, args: tuple[object, ...], kwargs: dict[str, object]
@@ -98,12 +143,25 @@ class Routine:
         def adopt(leaf: object, path: str) -> object:
             return operands.adopt(leaf, path) if library_of(type(leaf)) else leaf
 
-        names = dict(enumerate(list(self._parameters.parameters)[1:]))
+        names = dict(enumerate(self.parameters))
         positional = tuple(
             map_leaves(value, names.get(place, f"argument {place}"), adopt)
             for place, value in enumerate(args)
         )
         return positional, {name: map_leaves(value, name, adopt) for name, value in kwargs.items()}
+
+
+def _rebuilder(arguments: Arguments, operands: Operands) -> Callable[[Sequence[Any]], Arguments]:
+    """A function that puts a call's arrays where these arguments have handles."""
+    slots = {operand.handle.storage: slot for slot, operand in enumerate(operands.operands)}
+
+    def rebuild(arrays: Sequence[Any]) -> Arguments:
+        def restore(leaf: object, path: str) -> object:
+            return arrays[slots[leaf.storage]] if isinstance(leaf, TensorHandle) else leaf
+
+        return {name: map_leaves(value, name, restore) for name, value in arguments.items()}
+
+    return rebuild
 
 
 def routine(body: Callable[..., object]) -> Routine:

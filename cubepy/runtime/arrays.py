@@ -25,6 +25,8 @@ class ArrayLayout:
         shape: Its sizes.
         strides: The elements between neighbours along each axis.
         writable: Whether a kernel may write it.
+        tracked: Whether torch's autograd follows what is computed from it.
+        note_write: Tells its library that a kernel has written it, if the library keeps count.
     """
 
     memory: str
@@ -32,6 +34,8 @@ class ArrayLayout:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     writable: bool = True
+    tracked: bool = False
+    note_write: Callable[[Any], None] | None = None
 
 
 class ArrayLibrary(Protocol):

@@ -11,7 +11,7 @@ from cubepy.runtime.cupy_arrays import CupyLibrary
 from cubepy.runtime.device_array import DEVICE_ARRAYS, DeviceArray
 from cubepy.runtime.dlpack_arrays import DLPackLibrary
 from cubepy.runtime.numpy_arrays import NUMPY
-from cubepy.runtime.torch_arrays import TorchLibrary
+from cubepy.runtime.torch_arrays import TRACED_CLASSES, TorchLibrary, TracedTensors
 
 _registered: dict[type, ArrayLibrary] = {np.ndarray: NUMPY, DeviceArray: DEVICE_ARRAYS}
 
@@ -33,7 +33,7 @@ def library_of(kind: type) -> ArrayLibrary | None:
 def _find(kind: type) -> ArrayLibrary | None:
     torch = sys.modules.get("torch")
     if torch is not None and issubclass(kind, torch.Tensor):
-        return _torch_library()
+        return TracedTensors(torch) if kind.__name__ in TRACED_CLASSES else _torch_library()
     cupy = sys.modules.get("cupy")
     if cupy is not None and issubclass(kind, cupy.ndarray):
         return _cupy_library()

@@ -36,7 +36,8 @@ class Program:
         returned: What to return, with handles for arrays.
 
     Attributes:
-        written: The slots that some kernel may write.
+        overwritten: The slots of the caller's arrays that some kernel may write.
+        results: The slots of the new arrays.
 
     Raises:
         ShapeError: A kernel writes an array that is read-only.
@@ -56,9 +57,11 @@ class Program:
         handles = [*(operand.handle for operand in given), *results]
         places = {handle.storage: Place(slot) for slot, handle in enumerate(handles)}
         places |= {storage: Place(len(handles), start) for storage, start in scratch.items()}
-        used, self.written = _slots_in_use(steps, places)
-        for slot, operand in enumerate(given):
-            if slot in self.written and not operand.layout.writable:
+        used, written = _slots_in_use(steps, places)
+        self.overwritten = [slot for slot in range(len(given)) if slot in written]
+        self.results = range(len(given), len(handles))
+        for operand in [given[slot] for slot in self.overwritten]:
+            if not operand.layout.writable:
                 raise ShapeError(
                     f"{operand.name}, of shape {operand.layout.shape}, is read-only and a kernel "
                     "writes it; pass a writable array"
@@ -69,6 +72,9 @@ class Program:
             (slot, places[other].slot, low, high, overlapped)
             for slot, handle in enumerate(handles)
             for other, low, high, overlapped in dict.fromkeys(handle.storage.answers)
+        ]
+        self._notes = [
+            (note, slot) for slot in self.overwritten if (note := given[slot].layout.note_write)
         ]
         self._pick = _picker(returned, handles, len(given), library.finish)
         self._allocators = [library.allocator(each.shape, each.dtype, client) for each in results]
@@ -85,10 +91,10 @@ class Program:
         self._launches: Launches = Replay(client, steps, places, streams).run
         if visits_gpu:
             mirrored = {slot: handle for slot, handle in enumerate(handles) if slot in used}
-            written = self.written & mirrored.keys()
-            self._launches = DeviceCopies(self._launches, client, mirrored, len(given), written)
+            changed = written & mirrored.keys()  # the workspace stays on the GPU
+            self._launches = DeviceCopies(self._launches, client, mirrored, len(given), changed)
         if copied := [slot for slot, operand in enumerate(given) if operand.copied]:
-            self._launches = NativeCopies(self._launches, copied, self.written)
+            self._launches = NativeCopies(self._launches, copied, written)
 
     def serves(self, addresses: list[int]) -> bool:
         """Whether what a signature leaves out is as it was: the default device, and overlaps."""
@@ -106,6 +112,8 @@ class Program:
             arrays.append(array)
             addresses.append(address)
         self._launches(arrays, addresses)
+        for note_write, slot in self._notes:
+            note_write(arrays[slot])
         return self._pick(arrays)
 
 

@@ -12,8 +12,12 @@ from cubepy.runtime.client import HOST, ComputeClient
 from cubepy.runtime.numpy_arrays import default_stream
 from cubepy.runtime.strides import Sizes, row_major
 
-# Asking these for their NumPy types would import ml_dtypes, which is slow.
-_BEYOND_NUMPY = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+#: The classes that torch traces with, in `torch.export` and for a backward graph.
+TRACED_CLASSES = ("FakeTensor", "FunctionalTensor")
+
+
+class TracedTensorError(DTypeError):
+    """A tensor that stands for one in a graph."""
 
 
 class TorchLibrary:
@@ -22,20 +26,30 @@ class TorchLibrary:
 
     def __init__(self, torch: ModuleType) -> None:
         self._torch = torch
+        self._grad_enabled, self._forward_ad = torch.is_grad_enabled, torch.autograd.forward_ad
 
     def describe(self, tensor: Any, /) -> tuple[Hashable, int]:
         try:
-            address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
-            signature = tensor.dtype, shape, strides, tensor.device, tensor.is_neg(), not address
-            return signature, address
+            address = tensor.data_ptr()
+            return (
+                tensor.dtype,
+                tensor.shape,
+                tensor.stride(),
+                tensor.device,
+                tensor.is_neg(),
+                not address,
+                # A tensor does not show its tangent, so all count while forward mode is on.
+                (tensor.requires_grad and self._grad_enabled())
+                or self._forward_ad._current_level >= 0,
+            ), address
         except RuntimeError as error:
             raise DTypeError(
                 f"a tensor of layout {tensor.layout} with no strided memory of its own cannot be "
                 f"read; pass a plain dense tensor ({error})"
             ) from None
 
-    def layout(self, signature: tuple[Any, Sizes, Sizes, Any, bool, bool], /) -> ArrayLayout:
-        dtype, shape, strides, device, negated, is_null = signature
+    def layout(self, signature: tuple[Any, Sizes, Sizes, Any, bool, bool, bool], /) -> ArrayLayout:
+        dtype, shape, strides, device, negated, is_null, tracked = signature
         if device.type not in (HOST, "cuda"):
             raise DTypeError(f"a tensor on {device} cannot be read; move it to cpu or cuda")
         if is_null and 0 not in shape:
@@ -45,17 +59,16 @@ class TorchLibrary:
             )
         if negated:
             raise DTypeError("a lazily negated tensor cannot be read; call its resolve_neg()")
-        # torch names its types as NumPy and ml_dtypes do.
-        element = DType.of(str(dtype).removeprefix("torch."))
         memory = HOST if device.type == HOST else str(device)
-        return ArrayLayout(memory, element, tuple(shape), strides)
+        bump = self._torch.autograd.graph.increment_version
+        return ArrayLayout(memory, DType.of(dtype), tuple(shape), strides, True, tracked, bump)
 
     def allocator(
         self, shape: Sizes, dtype: DType, client: ComputeClient
     ) -> Callable[[], tuple[Any, int]]:
         # torch's allocator reuses memory in stream order, and keeps what a CUDA graph captured.
         # A method of an empty tensor is the quickest way in: it has no options to parse.
-        element = getattr(self._torch, _BEYOND_NUMPY.get(dtype.name) or dtype.numpy.name)
+        element = getattr(self._torch, dtype.numpy_name)
         empty = self._torch.empty(0, dtype=element, device=client.memory).new_empty_strided
         strides = row_major(shape)
 
@@ -70,3 +83,13 @@ class TorchLibrary:
             return default_stream
         # What torch's own generated code calls; `current_stream()` builds a Python object.
         return partial(self._torch._C._cuda_getCurrentRawStream, self._torch.device(memory).index)
+
+
+class TracedTensors(TorchLibrary):
+    """Tensors with symbolic sizes and no memory, which only a custom op can take."""
+
+    def describe(self, tensor: Any, /) -> tuple[Hashable, int]:
+        raise TracedTensorError(
+            f"a {type(tensor).__name__} has no memory; pass a real tensor, or trace a routine "
+            "that has declared its shapes"
+        )

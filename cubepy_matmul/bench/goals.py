@@ -86,7 +86,7 @@ GOALS = (
     Goal("a repeated small call on torch's CPU tensors", "cpu-call", None, ("torch",)),
     Goal("first Hopper matmul, trace to cubin, cold", "compile", 1.0, ("cold",), "seconds"),
     Goal("the same from the disk cache", "compile", 0.15, ("cached",), "seconds"),
-    Goal("import cubepy_matmul", "import", 0.3, statistic="seconds"),
+    Goal("import cubepy_matmul", "import", 0.3, ("import",), "seconds"),
 )
 
 

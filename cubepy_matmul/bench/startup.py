@@ -17,7 +17,7 @@ from cubepy_matmul.bench.case import Measurement, Settings
 _IMPORT = """
 import json, sys, time
 start = time.perf_counter()
-import cubepy_matmul
+%s
 seconds = time.perf_counter() - start
 loaded = [name for name in ("torch", "cuda.bindings.driver") if name in sys.modules]
 print(json.dumps({"seconds": seconds, "loaded": loaded}))
@@ -25,10 +25,11 @@ print(json.dumps({"seconds": seconds, "loaded": loaded}))
 
 _FIRST_MATMUL = """
 import json, time
-import cubepy, cubepy_matmul
+import cubepy
+from cubepy_matmul import plan
 a, b = (cubepy.TensorHandle.like((4096, 4096), cubepy.bf16) for _ in range(2))
 start = time.perf_counter()
-cubepy_matmul.plan(a, b.T, target="sm_90a").compile()
+plan(a, b.T, target="sm_90a").compile()
 seconds = time.perf_counter() - start
 print(json.dumps({"seconds": seconds, "compiles": cubepy.cache_counters().compiles}))
 """
@@ -36,10 +37,13 @@ print(json.dumps({"seconds": seconds, "compiles": cubepy.cache_counters().compil
 
 def import_suite(settings: Settings) -> Iterator[Measurement]:
     """`import cubepy_matmul`, which must load neither torch nor the driver."""
-    with _fresh_processes(_IMPORT) as run:
-        runs = [run() for _ in range(settings.rounds)]
-    fault = "".join(f"it loads {name}. " for name in runs[0]["loaded"])
-    yield _median("import cubepy_matmul", "import", runs, fault)
+    # The package loads its modules when a name is first used, so both costs are shown.
+    statements = {"import": "import cubepy_matmul", "load": "from cubepy_matmul import matmul"}
+    for tag, statement in statements.items():
+        with _fresh_processes(_IMPORT % statement) as run:
+            runs = [run() for _ in range(settings.rounds)]
+        fault = "".join(f"it loads {name}. " for name in runs[0]["loaded"])
+        yield _median(statement, tag, runs, fault)
 
 
 def compile_suite(settings: Settings) -> Iterator[Measurement]:

@@ -9,7 +9,7 @@ import cubepy
 from cubepy import InvalidConfigError, i32, i64
 from cubepy_matmul.cli.calls import EXPERTS, add_types, experts_call, linear_call
 from cubepy_matmul.cli.values import add_quiet, add_target, count, sizes
-from cubepy_matmul.precompile import precompile
+from cubepy_matmul.precompiling import precompile
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
-
-from attrs import evolve, frozen
 
 from cubepy import Comptime, DTypeError, cube, erf, exp, select
 
 
-@frozen
+# These two are dataclasses because torch.compile cannot build a frozen attrs class.
+@dataclass(frozen=True)
 class Step:
     """One function of an epilogue, with the arrays and numbers that it takes after the value."""
 
@@ -17,7 +17,7 @@ class Step:
     operands: tuple[Any, ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class Epilogue:
     """What happens to each sum between the product and the store. Combine them with `|`.
 
@@ -48,7 +48,7 @@ class Epilogue:
     def map(self, change: Callable[[Any], Any]) -> "Epilogue":
         """The same functions, with `change` applied to each of their operands."""
         return Epilogue(
-            tuple(evolve(step, operands=tuple(map(change, step.operands))) for step in self.steps)
+            tuple(Step(step.function, tuple(map(change, step.operands))) for step in self.steps)
         )
 
     @property

@@ -12,6 +12,7 @@ from cubepy import (
     bf16,
     f16,
     f32,
+    f64,
     routine,
 )
 from cubepy_matmul.algorithms.selection import StrategyLike
@@ -24,6 +25,7 @@ from cubepy_matmul.calls.quantized import (
     read_operand,
 )
 from cubepy_matmul.calls.results import apart_from, result_for
+from cubepy_matmul.calls.shapes import experts_shapes
 from cubepy_matmul.components import Operand
 from cubepy_matmul.components.operand import SCALE_DEPTH
 from cubepy_matmul.components.problem import Groups
@@ -75,9 +77,12 @@ def experts_routine(
     expert_map: object,
     strategy: StrategyLike,
 ) -> TensorHandle:
-    tokens = read_operand("hidden", require_array("hidden", hidden, _ACTIVATIONS), ndim=2)
-    gate_up, down = read_operand("w13", w13, ndim=3), read_operand("w2", w2, ndim=3)
-    weights = require_array("topk_weights", topk_weights, _ACTIVATIONS)
+    tokens = read_operand(schedule, "hidden", require_array("hidden", hidden, _ACTIVATIONS), ndim=2)
+    gate_up, down = (
+        read_operand(schedule, "w13", w13, ndim=3),
+        read_operand(schedule, "w2", w2, ndim=3),
+    )
+    weights = require_array("topk_weights", topk_weights, (*_ACTIVATIONS, f64))
     ids = require_array("topk_ids", topk_ids)
     local = None if expert_map is None else require_array("expert_map", expert_map)
     _check_layer(tokens, gate_up, down, weights, ids)
@@ -96,13 +101,17 @@ def experts_routine(
         active = quantized_scratch(schedule, (rows, width))
     else:
         active = Operand(schedule.scratch((rows, width), between))
-    gated_silu(schedule, projected, routing, active.values, active.scales and active.scales.values)
+    scales = active.scales.values if active.scales else None
+    gated_silu(schedule, projected, routing, active.values, scales)
 
     answers = schedule.scratch((rows, size), between)
     schedule_grouped(schedule, active, down, groups, answers, strategy)
     with apart_from(schedule, result, [weights]) as target:
         weighted_sum(schedule, answers, routing, weights, target)
     return result
+
+
+experts_routine.declare("fused_experts", experts_shapes)
 
 
 def _check_layer(

@@ -10,6 +10,7 @@ from cubepy_matmul.calls.batching import check_sides
 from cubepy_matmul.calls.dtypes import multiplied_in, require_array
 from cubepy_matmul.calls.quantized import Quantizable, check_depth, matched, read_operand
 from cubepy_matmul.calls.results import apart_from, result_for
+from cubepy_matmul.calls.shapes import grouped_shapes, linear_shapes
 from cubepy_matmul.components import MatmulProblem, Operand, Output
 from cubepy_matmul.components.problem import Groups
 from cubepy_matmul.moe.tiles import preferred_entries
@@ -79,7 +80,7 @@ def grouped_routine(
     out_dtype: object,
     strategy: StrategyLike,
 ) -> TensorHandle:
-    rows, weights = read_operand("x", x, ndim=2), read_operand("w", w, ndim=3)
+    rows, weights = read_operand(schedule, "x", x, ndim=2), read_operand(schedule, "w", w, ndim=3)
     check_depth("x", rows, "w", weights)
     experts, n, _ = weights.values.shape
     offsets = _integers("expert_offsets", expert_offsets, experts + 1, weights)
@@ -103,7 +104,7 @@ def masked_routine(
     out_dtype: object,
     strategy: StrategyLike,
 ) -> TensorHandle:
-    rows, weights = read_operand("x", x, ndim=3), read_operand("w", w, ndim=3)
+    rows, weights = read_operand(schedule, "x", x, ndim=3), read_operand(schedule, "w", w, ndim=3)
     check_depth("x", rows, "w", weights)
     (experts, n, _), (stacks, most, _) = weights.values.shape, rows.values.shape
     if stacks != experts:
@@ -111,6 +112,10 @@ def masked_routine(
     groups = Groups(_integers("counts", counts, experts, weights), padded=True)
     rows, shape = matched(schedule, "x", rows, weights), (experts, most, n)
     return _into_result(schedule, rows, weights, groups, shape, out, out_dtype, strategy)
+
+
+grouped_routine.declare("grouped_linear", grouped_shapes)
+masked_routine.declare("masked_linear", linear_shapes)
 
 
 def _integers(name: str, argument: object, length: int, weights: Operand) -> TensorHandle:

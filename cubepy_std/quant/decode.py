@@ -34,7 +34,7 @@ def dequantize(values: Any, scales: Any, block: Block = (1, 128), *, dtype: DTyp
     Returns:
         A row-major array of the shape and library of `values`.
     """
-    return _dequantize(values, scales, block, DType.of(dtype))
+    return _dequantize(values, scales, block, dtype)
 
 
 @routine
@@ -43,9 +43,12 @@ def _dequantize(
 ) -> TensorHandle:
     check_array("values", values)
     check_array("scales", scales)
-    out = schedule.result(values.shape, dtype)
+    out = schedule.result(values.shape, DType.of(dtype))
     dequantize_into(schedule, values, scales, out, block)
     return out
+
+
+_dequantize.declare("dequantize", lambda arguments: [arguments["values"].shape])
 
 
 def dequantize_into(

@@ -1,6 +1,6 @@
 """From floats to block-scaled E4M3."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import gcd
 from typing import Any
 
@@ -63,6 +63,20 @@ def _quantize(
     scales = schedule.result(scales_shape(x.shape, block), f32)
     quantize_into(schedule, x, values, scales, block)
     return values, scales
+
+
+def _quantized_shapes(arguments: Mapping[str, Any]) -> list[tuple[int, ...]]:
+    """As `scales_shape` gives them, but with no test of a size, which may be symbolic."""
+    shape = tuple(arguments["x"].shape)
+    sides = (*[1] * len(shape), *arguments["block"])[-len(shape) :]
+    blocks = [
+        min(extent, 1) if side is None else (extent + side - 1) // side
+        for extent, side in zip(shape, sides, strict=True)
+    ]
+    return [shape, tuple(blocks)]
+
+
+_quantize.declare("quantize", _quantized_shapes)
 
 
 def quantize_into(

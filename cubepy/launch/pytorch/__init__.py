@@ -1,0 +1,1 @@
+"""Routines under torch's compiler and autograd. Only `declaration` loads without torch."""

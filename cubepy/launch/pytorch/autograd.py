@@ -1,0 +1,94 @@
+"""Eager calls on tensors that autograd is tracking."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from cubepy.errors import GradientError
+from cubepy.launch.pytorch.declaration import Arguments, Declaration
+from cubepy.runtime.program import Program
+
+#: Gives a call's arguments, from its arrays in order.
+Rebuild = Callable[[Sequence[Any]], Arguments]
+
+
+class TrackedProgram:
+    """A program whose outputs join autograd's graph, with their gradient or with a refusal."""
+
+    def __init__(
+        self, program: Program, declaration: Declaration, rebuild: Rebuild, arrays: Sequence[Any]
+    ) -> None:
+        self.program, self.declaration, self.rebuild = program, declaration, rebuild
+        self.serves = program.serves
+        if declaration.gradient and not all(map(torch.is_tensor, arrays)):
+            self._refusal: str | None = declaration.no_gradient("arrays of another library")
+        else:
+            self._refusal = declaration.refusal(rebuild(arrays))
+
+    def run(self, arrays: list[Any], addresses: list[int]) -> Any:
+        if self._refusal is None:
+            return CubeCall.apply(self, addresses, *arrays)  # type: ignore[no-untyped-call]
+        tensors = [array for array in arrays if torch.is_tensor(array)]
+        # Marking these first lets torch refuse to overwrite a leaf while it is still whole.
+        self._refuse([arrays[slot] for slot in self.program.overwritten], tensors)
+        returned = self.program.run(arrays, addresses)
+        self._refuse([arrays[slot] for slot in self.program.results], tensors)
+        return returned
+
+    def _refuse(self, outputs: list[Any], tensors: list[torch.Tensor]) -> None:
+        for output in filter(torch.is_tensor, outputs):
+            NoGradient.apply(output, self._refusal, *tensors)  # type: ignore[no-untyped-call]
+
+
+class CubeCall(torch.autograd.Function):
+    """A call that has a gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, call: TrackedProgram, addresses: list[int], *tensors: Any) -> Any:
+        ctx.call = call
+        ctx.save_for_backward(*tensors)
+        return call.program.run(list(tensors), addresses)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        call, needed = ctx.call, ctx.needs_input_grad[2:]
+        found = gradients(call.declaration, call.rebuild, ctx.saved_tensors, needed, grad)
+        return None, None, *found
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: object) -> NoReturn:
+        raise GradientError(ctx.call.declaration.no_gradient("forward-mode differentiation"))
+
+
+class NoGradient(torch.autograd.Function):
+    """Records that an output depends on some tensors, in a way that has no derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, output: torch.Tensor, refusal: str, *tensors: Any) -> torch.Tensor:
+        ctx.refusal = refusal
+        ctx.mark_dirty(output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: object) -> NoReturn:
+        raise GradientError(ctx.refusal)
+
+    jvp = backward
+
+
+def gradients(
+    declaration: Declaration,
+    rebuild: Rebuild,
+    tensors: Sequence[torch.Tensor],
+    needed: Sequence[bool],
+    grad: torch.Tensor,
+) -> list[torch.Tensor | None]:
+    """The gradient of each of a call's tensors that needs one."""
+    assert declaration.gradient is not None
+    # A tensor that is passed twice has two gradients, so each place gets an object of its own.
+    aliases = [tensor.view_as(tensor) for tensor in tensors]
+    wanted = {id(alias) for alias, need in zip(aliases, needed, strict=True) if need}
+    pairs = declaration.gradient.backward(rebuild(aliases), grad, lambda x: id(x) in wanted)
+    found = {id(alias): gradient for alias, gradient in pairs}
+    return [found[id(alias)] if id(alias) in wanted else None for alias in aliases]

@@ -1,0 +1,45 @@
+"""What torch needs to know of a routine beyond its kernels."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from attrs import frozen
+
+#: A call's arguments, by the names of its routine's parameters.
+Arguments = Mapping[str, Any]
+#: The shape of each new array that a call returns.
+Shapes = Callable[[Arguments], Sequence[Sequence[int]]]
+
+
+class Gradient(Protocol):
+    """The backward pass of a routine that returns one new tensor."""
+
+    def obstacle(self, arguments: Arguments) -> str | None:
+        """What keeps this call from having a gradient, such as `"FP8 operands"`, if anything."""
+
+    def backward(
+        self, arguments: Arguments, grad: Any, wanted: Callable[[Any], bool]
+    ) -> Iterable[tuple[Any, Any]]:
+        """Each `wanted` tensor of the arguments with its gradient, given that of the result."""
+
+
+@frozen
+class Declaration:
+    """See `Routine.declare`."""
+
+    name: str
+    shapes: Shapes | None = None
+    gradient: Gradient | None = None
+
+    def refusal(self, arguments: Arguments) -> str | None:
+        """What to tell a backward pass that reaches this call, unless it has a gradient."""
+        if self.gradient is None:
+            return self.no_gradient()
+        obstacle = "out=" if arguments.get("out") is not None else self.gradient.obstacle(arguments)
+        return obstacle and self.no_gradient(obstacle)
+
+    def no_gradient(self, obstacle: str | None = None) -> str:
+        return (
+            f"{self.name} has no gradient{f' with {obstacle}' if obstacle else ''}, but one of its "
+            "tensors needs one; call it under torch.no_grad(), or detach() its tensors"
+        )

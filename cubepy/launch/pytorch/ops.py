@@ -1,0 +1,159 @@
+"""The custom ops that stand for routines in torch's graphs. Importing this registers them.
+
+Each takes a form (see `forms`) of the routine followed by its arguments, and their tensors.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from cubepy import devices
+from cubepy.errors import GradientError
+from cubepy.frontend.element_types import DType
+from cubepy.launch.pytorch.autograd import gradients
+from cubepy.launch.pytorch.declaration import Arguments
+from cubepy.launch.pytorch.forms import builder, form_of
+from cubepy.runtime.handle import Storage, TensorHandle
+
+
+def record_call(routine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Adds a call to the graph that torch is tracing."""
+    if routine.declaration.shapes is None:
+        return outside_the_graph(routine, args, kwargs)
+    arguments = {**dict(zip(routine.parameters, args, strict=False)), **kwargs}
+    out = arguments.get("out")
+    tensors: list[Tensor] = []
+    # Leaving `out` until last lets `call_into` take it apart from the rest.
+    inputs = [None if name == "out" else arguments[name] for name in routine.parameters]
+    form = form_of((routine, inputs, out), tensors)
+    if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+        return outside_the_graph(routine, args, kwargs)
+    if not isinstance(out, Tensor):
+        results = torch.ops.cubepy.call(form, tensors)
+        return results[0] if len(results) == 1 else tuple(results)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return out.copy_(torch.ops.cubepy.call(form, tensors)[0])
+    torch.ops.cubepy.call_into(form, tensors[:-1], out)
+    return out
+
+
+@torch.compiler.disable(  # type: ignore[untyped-decorator, no-untyped-call]
+    reason="a graph holds cubepy's routines that have been declared, on torch tensors alone"
+)
+def outside_the_graph(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Ends the graph, and makes a call as if nothing were compiling."""
+    return function(*args, **kwargs)
+
+
+def _rebuilt(form: str, tensors: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+    routine, inputs, out = builder(form)(tensors)
+    arguments = dict(zip(routine.parameters, inputs, strict=True))
+    if out is not None:
+        arguments["out"] = out
+    return routine, arguments
+
+
+def _arguments(form: str, tensors: Sequence[Any]) -> Arguments:
+    return _rebuilt(form, tensors)[1]
+
+
+def _call(form: str, tensors: list[Tensor]) -> list[Tensor]:
+    """Writes none of its tensors: an `out` among them is copied first."""
+    routine, arguments = _rebuilt(form, tensors)
+    if (out := arguments.get("out")) is not None:
+        arguments["out"] = out.clone(memory_format=torch.contiguous_format)
+    returned = routine(*arguments.values())
+    return list(returned) if isinstance(returned, tuple) else [returned]
+
+
+def _call_into(form: str, tensors: list[Tensor], out: Tensor) -> None:
+    routine, arguments = _rebuilt(form, [*tensors, out])
+    routine(*arguments.values())
+
+
+def _no_gradient(refusal: str, grads: list[Tensor], shape: list[int], dtype: torch.dtype) -> Tensor:
+    raise GradientError(refusal)
+
+
+def _trace_call(form: str, tensors: list[Tensor]) -> list[Tensor]:
+    routine, arguments = _rebuilt(form, tensors)
+    results = _rehearse(form, tensors)
+    shapes = routine.declaration.shapes(arguments)
+    return [
+        tensors[0].new_empty(shape, dtype=getattr(torch, result.dtype.numpy_name))
+        for shape, result in zip(shapes, results, strict=True)
+    ]
+
+
+def _trace_call_into(form: str, tensors: list[Tensor], out: Tensor) -> None:
+    _rehearse(form, [*tensors, out])
+
+
+def _trace_no_gradient(
+    refusal: str, grads: list[Tensor], shape: list[int], dtype: torch.dtype
+) -> Tensor:
+    return grads[0].new_empty(shape, dtype=dtype)
+
+
+def _rehearse(form: str, tensors: list[Tensor]) -> tuple[TensorHandle, ...]:
+    """Checks a call and finds its results' types, on example sizes so that none is guarded."""
+    routine, arguments = _rebuilt(form, [_stand_in(tensor) for tensor in tensors])
+    device = tensors[0].device
+    target = str(device) if device.type == "cuda" else devices.host_client().name
+    returned = routine.plan(*arguments.values(), target=target).returned
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def _stand_in(tensor: Tensor) -> TensorHandle:
+    shape, strides = (
+        tuple(map(optimization_hint, each)) for each in (tensor.shape, tensor.stride())
+    )
+    return TensorHandle(shape, strides, DType.of(tensor.dtype), Storage("a traced tensor"))
+
+
+def _prepare_backward(ctx: Any, inputs: tuple[str, list[Tensor]], output: object) -> None:
+    ctx.form, tensors = inputs
+    routine, arguments = _rebuilt(ctx.form, tensors)
+    ctx.declaration, ctx.refusal = routine.declaration, routine.declaration.refusal(arguments)
+    if ctx.refusal is None:
+        ctx.save_for_backward(*tensors)
+    else:
+        ctx.layouts = [(tensor.shape, tensor.dtype) for tensor in tensors]
+
+
+def _backward(ctx: Any, grads: list[Tensor]) -> tuple[None, list[Tensor | None]]:
+    needed = ctx.needs_input_grad[1]
+    if ctx.refusal is None:
+        rebuild = partial(_arguments, ctx.form)
+        return None, gradients(ctx.declaration, rebuild, ctx.saved_tensors, needed, grads[0])
+    # torch traces the backward pass even for inference, so the refusal waits until it is run.
+    return None, [
+        torch.ops.cubepy.no_gradient(ctx.refusal, grads, shape, dtype) if need else None
+        for (shape, dtype), need in zip(ctx.layouts, needed, strict=True)
+    ]
+
+
+def _register(name: str, schema: str, run: Any, trace: Any) -> None:
+    torch.library.define(name, schema)
+    torch.library.impl(name, "default", run)
+    torch.library.register_fake(name, trace)
+
+
+_register("cubepy::call", "(str form, Tensor[] tensors) -> Tensor[]", _call, _trace_call)
+_register(
+    "cubepy::call_into",
+    "(str form, Tensor[] tensors, Tensor(a!) out) -> ()",
+    _call_into,
+    _trace_call_into,
+)
+_register(
+    "cubepy::no_gradient",
+    "(str refusal, Tensor[] grads, SymInt[] shape, ScalarType dtype) -> Tensor",
+    _no_gradient,
+    _trace_no_gradient,
+)
+torch.library.register_autograd("cubepy::call", _backward, setup_context=_prepare_backward)

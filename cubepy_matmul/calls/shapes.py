@@ -1,0 +1,35 @@
+"""The shapes of the calls' results, for sizes that torch.compile keeps symbolic.
+
+The routines have checked the arguments by the time that these run.
+"""
+
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any
+
+Shape = tuple[int, ...]
+
+
+def matmul_shapes(arguments: Mapping[str, Any]) -> list[Shape]:
+    a, b = arguments["a"].shape, arguments["b"].shape
+    sizes = zip_longest(reversed(a[:-2]), reversed(b[:-2]), fillvalue=1)
+    batch = [left if right == 1 else right for left, right in sizes]
+    return [(*reversed(batch), *a[-2:-1], *b[1:][-1:])]
+
+
+def linear_shapes(arguments: Mapping[str, Any]) -> list[Shape]:
+    """Those of `masked_linear` too."""
+    return [(*_shape(arguments["x"])[:-1], _shape(arguments["w"])[-2])]
+
+
+def grouped_shapes(arguments: Mapping[str, Any]) -> list[Shape]:
+    rows = arguments["x" if arguments["token_ids"] is None else "token_ids"]
+    return [(_shape(rows)[0], _shape(arguments["w"])[-2])]
+
+
+def experts_shapes(arguments: Mapping[str, Any]) -> list[Shape]:
+    return [_shape(arguments["hidden"])]
+
+
+def _shape(operand: Any) -> Shape:
+    return tuple((operand[0] if isinstance(operand, tuple) else operand).shape)
