@@ -2,7 +2,9 @@
 
 import ast
 import enum
+import importlib
 import inspect
+import sys
 from itertools import takewhile
 from typing import Any
 
@@ -12,6 +14,10 @@ import griffe
 
 class Docstrings(griffe.Extension):
     """Reads `#:` comments, functions that a factory makes, attrs fields and enum members."""
+
+    def __init__(self) -> None:
+        for package in ("cubepy_matmul", "cubepy.cpp"):
+            importlib.import_module(package)
 
     def on_module_members(self, *, node: Any, mod: griffe.Module, agent: Any, **_: Any) -> None:
         for statement in node.body:
@@ -23,15 +29,20 @@ class Docstrings(griffe.Extension):
                     _document(mod, name, text, statement)
 
     def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
-        if cls.parent is not cls.module or not cls.runtime:
+        real = _loaded(cls.module, cls.name)
+        if cls.parent is not cls.module or not isinstance(real, type):
             return
-        real = griffe.dynamic_import(cls.path)
         if attrs.has(real) and "__init__" not in cls.members:
             fields = [_parameter(cls, field) for field in attrs.fields(real) if field.init]
             parameters = griffe.Parameters(griffe.Parameter("self"), *fields)
             cls.set_member("__init__", griffe.Function("__init__", parameters=parameters))
         elif issubclass(real, enum.Enum) and cls.docstring:
             cls.docstring.value += f"\n\nOne of `{'`, `'.join(real.__members__)}`."
+
+
+def _loaded(module: griffe.Module, name: str) -> Any:
+    """The object itself, or None in a module that the packages leave unloaded, as torch's."""
+    return getattr(sys.modules.get(module.path), name, None)
 
 
 def _assigned(statement: ast.Assign | ast.AnnAssign) -> list[str]:
@@ -46,14 +57,11 @@ def _document(module: griffe.Module, name: str, comment: str, statement: ast.stm
         if name not in module.members:  # Griffe passes over names that are unpacked
             module.set_member(name, griffe.Attribute(name, lineno=line))
         module[name].docstring = griffe.Docstring(comment, parent=module[name])
-    elif name.islower() and module.name != "__main__":
-        real = griffe.dynamic_import(f"{module.path}.{name}")
-        if inspect.isfunction(real) and real.__doc__:
-            names = inspect.signature(real).parameters
-            parameters = griffe.Parameters(*map(griffe.Parameter, names))
-            function = griffe.Function(name, parameters=parameters, lineno=line)
-            function.docstring = griffe.Docstring(real.__doc__, parent=function)
-            module.set_member(name, function)
+    elif inspect.isfunction(real := _loaded(module, name)) and real.__doc__:
+        parameters = griffe.Parameters(*map(griffe.Parameter, inspect.signature(real).parameters))
+        function = griffe.Function(name, parameters=parameters, lineno=line)
+        function.docstring = griffe.Docstring(real.__doc__, parent=function)
+        module.set_member(name, function)
 
 
 def _parameter(cls: griffe.Class, field: "attrs.Attribute[Any]") -> griffe.Parameter:
