@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from cubepy.frontend.arithmetic import Term, choose
 from cubepy.frontend.element_types import DType
-from cubepy.frontend.frames import Edge, Frame, Locals, suggest_name
-from cubepy.frontend.merging import RESULT, ThroughVariables, merge_locals, result_of
+from cubepy.frontend.frames import RESULT, Edge, Frame, Locals, suggest_name
+from cubepy.frontend.merging import ThroughVariables, merge_locals, result_of
 from cubepy.frontend.number import Number
 from cubepy.frontend.records import mutables
 from cubepy.frontend.scalar import Scalar

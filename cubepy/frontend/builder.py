@@ -17,7 +17,7 @@ from cubepy.ir.types import F64, Type
 from cubepy.ir.values import Memory, Site, Space, TensorMap, Value
 
 #: The most operations that one kernel may hold.
-MAX_OPERATIONS = 100_000
+MAX_OPERATIONS = 50_000
 
 #: The alignment of a cube's shared memory, in bytes.
 SHARED_BASE_ALIGNMENT = 1024
@@ -45,6 +45,12 @@ def current() -> "Builder":
     return builder
 
 
+def note_misuse(reason: str) -> None:
+    """Makes the trace fail at the end of this statement, unless an error ends it sooner."""
+    if builder := _active.get():
+        builder.misuse = reason
+
+
 class Builder:
     """The state of one trace.
 
@@ -56,6 +62,8 @@ class Builder:
         visible: The values, variables and local arrays that an operation emitted now may use.
         origins: The binary operation behind each value that one computes.
         coerced_guesses: How often a loop's untyped literal took a type from its partner.
+        misuse: Why plain Python has got a wrong answer out of a device value, if it has: it caught
+            a refusal, or took the value's description for its digits.
     """
 
     def __init__(
@@ -73,6 +81,7 @@ class Builder:
         self.visible: set[Defined] = set()
         self.origins: dict[Value, Binary] = {}
         self.coerced_guesses = 0
+        self.misuse: str | None = None
         self._emitted = 0
         self._pure: dict[object, Any] = {}
 
@@ -148,6 +157,11 @@ class Builder:
             del self.memories[count:]
 
         return restore
+
+    def check_misuse(self) -> None:
+        """Raises the refusal that `note_misuse` put off."""
+        if self.misuse:
+            raise KernelError(self.misuse)
 
     def add_parameter(self, parameter: Parameter) -> None:
         """Appends a parameter of the kernel."""

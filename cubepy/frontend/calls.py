@@ -1,7 +1,8 @@
 """Calls from a kernel: to the functions that the tracer supplies, and to plain Python."""
 
+import functools
+import itertools
 from collections.abc import Iterable, Iterator
-from operator import is_not
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -11,30 +12,26 @@ from cubepy.frontend.frames import Frame
 from cubepy.frontend.hints import is_comptime
 from cubepy.frontend.inlining import Function
 from cubepy.frontend.loops import unrolled_values
-from cubepy.frontend.records import CONTAINERS, contents, mutables, still_holds
+from cubepy.frontend.plain import run_plain
+from cubepy.frontend.records import CONTAINERS
 from cubepy.frontend.scalar import Scalar, truth
 from cubepy.frontend.supplied import SUPPLIED
-from cubepy.frontend.watch import PACKAGE_FOLDER, outer_values
+from cubepy.frontend.watch import PACKAGE_FOLDER
 
-#: Builtins that leave their arguments as they are, and so need no watching.
-_READERS = frozenset(
-    map(id, (abs, divmod, enumerate, getattr, hasattr, list, reversed, sum, tuple, type, zip))
-)
-
-#: Containers whose methods change nothing but the container.
-_BUILT_IN = (list, dict, set)
+#: Functions that call their first argument, which should act as if the kernel called it.
+_APPLIERS = (map, functools.reduce, itertools.starmap)
 
 
 def call(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Calls anything. A `@cube` function inlines itself, since a trace is active."""
     plain = function.__func__ if type(function) is MethodType else function
-    if type(plain) is FunctionType:
-        if plain.__code__.co_filename.startswith(PACKAGE_FOLDER):
-            return function(*args, **kwargs)
-        frame.walk.watched.note_helper(plain)
-    elif type(plain) is Function:
+    if type(plain) is Function or (
+        type(plain) is FunctionType and plain.__code__.co_filename.startswith(PACKAGE_FOLDER)
+    ):
         return function(*args, **kwargs)
-    elif type(plain) in (BuiltinFunctionType, type):
+    for value in args:
+        frame.walk.ownership.check_iterator(value)
+    if type(plain) in (BuiltinFunctionType, type):
         if plain is any or plain is all:
             return quantify(frame, plain is any, *args)
         if plain is super and not args:
@@ -43,10 +40,15 @@ def call(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -
             raise KernelError("format() cannot take a device value; use an f-string")
         if plain in SUPPLIED:
             return SUPPLIED[plain](*args, **kwargs)
-    result = _guarded(frame, function, args, kwargs)
-    if isinstance(function, type):
+        if plain in _APPLIERS and args:
+            applied = args[0]
+            args = [lambda *values: call(frame, applied, list(values), {}), *args[1:]]
+        elif plain is getattr or plain is hasattr:
+            frame.walk.watched.attributes.update(name for name in args[1:2] if type(name) is str)
+    result = run_plain(frame, function, args, kwargs)
+    if isinstance(function, type) or isinstance(result, (*CONTAINERS, Iterator)):
         frame.walk.ownership.adopt(result)
-    return _adopted(frame, result)
+    return result
 
 
 def quantify(frame: Frame, wanted: bool, values: Iterable[object]) -> Scalar | bool:
@@ -65,42 +67,6 @@ def quantify(frame: Frame, wanted: bool, values: Iterable[object]) -> Scalar | b
     while not exhausted and result is not wanted:
         arms = (lambda: wanted, following)
         result = truth(branch(frame, result, *(arms if wanted else arms[::-1])))
-    return result
-
-
-def _guarded(frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Runs plain Python, and refuses if it changed an object from outside the device region."""
-    ownership = frame.walk.ownership
-    if not ownership.fenced:
-        return function(*args, **kwargs)
-    for value in args:
-        if isinstance(value, Iterator):
-            ownership.check(value)
-    owner = getattr(function, "__self__", None)
-    if id(function) in _READERS or (type(owner) in _BUILT_IN and ownership.owns(owner)):
-        return function(*args, **kwargs)
-    outer = outer_values(function)
-    containers = [value for value in outer if isinstance(value, CONTAINERS)]
-    roots = [function, owner, *args, *kwargs.values(), *containers]
-    foreign = [(value, contents(value)) for value in mutables(roots) if not ownership.owns(value)]
-    result = function(*args, **kwargs)
-    for value, before in foreign:
-        if not still_holds(value, before):
-            ownership.check(value)
-        ownership.keep_age(value)
-    if any(map(is_not, outer, outer_values(function))):
-        raise KernelError(
-            f"{function.__name__}() rebinds a global or nonlocal name in a device branch or loop, "
-            "which would happen once, at compile time; keep that state in a @struct"
-        )
-    for value in mutables([result]):
-        ownership.adopt(value)
-    return result
-
-
-def _adopted(frame: Frame, result: Any) -> Any:
-    if isinstance(result, (*CONTAINERS, Iterator)):
-        frame.walk.ownership.adopt(result)
     return result
 
 

@@ -78,7 +78,7 @@ class Carried:
                 try:
                     self._fit((name,), value, [edge.values.get(name, MISSING) for edge in edges])
                 except KernelError as error:
-                    self.lost[name] = Poison(f"around the loop at {current().site}, {error}")
+                    self.lost[name] = Poison.of("around the loop", error)
         return before != (len(self.lost), self._layout())
 
     def settle_guesses(self) -> bool:

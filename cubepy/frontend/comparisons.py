@@ -1,16 +1,22 @@
 """The comparisons that operators cannot overload: `in`, `is`, `not` and those of tuples."""
 
 import ast
+from collections.abc import Iterator
 from typing import Any
 
 from cubepy.errors import KernelError
 from cubepy.frontend.calls import quantify
 from cubepy.frontend.frames import Frame
 from cubepy.frontend.hints import is_comptime
+from cubepy.frontend.loops import unrolled_values
+from cubepy.frontend.memory import Allocation
 from cubepy.frontend.number import Number
+from cubepy.frontend.plain import operate
+from cubepy.frontend.pointer import Pointer
 from cubepy.frontend.ranges import DeviceRange
 from cubepy.frontend.scalar import Scalar, truth
 from cubepy.frontend.syntax import COMPARISONS
+from cubepy.frontend.tensor import Tensor
 
 
 def negated(value: Scalar | bool) -> Any:
@@ -27,12 +33,18 @@ def compare(frame: Frame, op: ast.cmpop, left: Any, right: Any) -> Any:
         numbers = [side for side in (left, right) if isinstance(side, (Number, int, float))]
         if len(numbers) == 2 and not is_comptime((left, right)):
             raise KernelError("`is` cannot compare device numbers; use ==")
+    elif _is_memory_and_number(left, right) or _is_memory_and_number(right, left):
+        raise KernelError("a comparison takes one element of a tensor or array, as in x[i] == 0")
     are_tuples = type(left) is type(right) is tuple and len(left) == len(right)
     if are_tuples and isinstance(op, (ast.Eq, ast.NotEq)) and not is_comptime((left, right)):
         pairs = zip(left, right, strict=True)
         equal = quantify(frame, False, [compare(frame, ast.Eq(), *pair) for pair in pairs])
         return equal if isinstance(op, ast.Eq) else negated(equal)
-    return COMPARISONS[type(op)](left, right)
+    return operate(frame, COMPARISONS[type(op)], left, right)
+
+
+def _is_memory_and_number(a: object, b: object) -> bool:
+    return isinstance(a, (Tensor, Allocation, Pointer)) and isinstance(b, (Number, int, float))
 
 
 def _contains(frame: Frame, container: Any, item: Any) -> Scalar | bool:
@@ -43,5 +55,9 @@ def _contains(frame: Frame, container: Any, item: Any) -> Scalar | bool:
     if isinstance(item, Number) or (
         isinstance(container, (tuple, list)) and not is_comptime(tuple(container))
     ):
-        return quantify(frame, True, [item == member for member in container])
+        members = list(unrolled_values(frame, container))
+        if isinstance(container, Iterator):
+            frame.walk.ownership.spend(container)
+        return quantify(frame, True, [item == member for member in members])
+    frame.walk.ownership.check_iterator(container)
     return item in container

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter, getitem
 from types import MethodType, ModuleType
 from typing import Any
 
@@ -14,11 +15,13 @@ from cubepy.frontend.hints import is_comptime
 from cubepy.frontend.inlining import Function, Run
 from cubepy.frontend.loops import unrolled_values
 from cubepy.frontend.number import Deferred
+from cubepy.frontend.plain import operate
 from cubepy.frontend.records import CONTAINERS, is_python_state
 from cubepy.frontend.scalar import Scalar, truth
 from cubepy.frontend.source import FunctionNode, bound_names
+from cubepy.frontend.supplied import type_of
 from cubepy.frontend.syntax import BINARY, UNARY, mangled, unsupported
-from cubepy.frontend.text import join
+from cubepy.frontend.text import holds_device_numbers, join
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
@@ -64,11 +67,15 @@ def changing(frame: Frame, owner: Any) -> Any:
 
 def attribute(frame: Frame, owner: object, name: str) -> Any:
     """Reads an attribute."""
-    value = getattr(owner, name)
+    frame.walk.watched.attributes.add(name)
+    if name == "__class__":
+        return type_of(owner)
+    if isinstance(getattr(type(owner), name, None), property):
+        value = operate(frame, attrgetter(name), owner)
+    else:
+        value = getattr(owner, name)
     if isinstance(owner, (ModuleType, type)):
         frame.walk.watched.note_attribute(owner, name)
-    elif type(value) in (int, float) and hasattr(type(owner), name):
-        frame.walk.watched.note_attribute(type(owner), name)
     return value.resolve() if isinstance(value, Deferred) else value
 
 
@@ -110,7 +117,7 @@ def _items(frame: Frame, nodes: Iterable[ast.expr]) -> list[Any]:
     values: list[Any] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            values += evaluate(frame, node.value)
+            values += unrolled_values(frame, evaluate(frame, node.value))
         else:
             values.append(evaluate(frame, node))
     return values
@@ -120,14 +127,14 @@ def _binary(frame: Frame, node: ast.BinOp) -> Any:
     left, right = evaluate(frame, node.left), evaluate(frame, node.right)
     if type(left) is str and isinstance(node.op, ast.Mod) and not is_comptime(right):
         raise KernelError("% cannot format a device value; use an f-string")
-    result = BINARY[type(node.op)](left, right)
+    result = operate(frame, BINARY[type(node.op)], left, right)
     return _made(frame, result) if type(result) in CONTAINERS else result
 
 
 def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
     if isinstance(node.op, ast.Not):
         return negated(condition(frame, node.operand))
-    return UNARY[type(node.op)](evaluate(frame, node.operand))
+    return operate(frame, UNARY[type(node.op)], evaluate(frame, node.operand))
 
 
 def _short_circuit(
@@ -182,7 +189,8 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Any:
             f"a Python {type(owner).__name__} needs an index known at compile time, not {key!r}; "
             "unroll() the loop, or use an Array or a ConstantArray"
         )
-    return _made(frame, owner[key]) if type(key) is slice else owner[key]
+    item = operate(frame, getitem, owner, key)
+    return _made(frame, item) if type(key) is slice else item
 
 
 def _slice(frame: Frame, node: ast.Slice) -> slice:
@@ -247,7 +255,7 @@ def _named(frame: Frame, node: ast.NamedExpr) -> Any:
 def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
     value = evaluate(frame, node.value)
     spec = evaluate(frame, node.format_spec) if node.format_spec else ""
-    if is_comptime(tuple(value) if isinstance(value, list) else value):
+    if not holds_device_numbers(value):
         convert = {ord("s"): str, ord("r"): repr, ord("a"): ascii}.get(node.conversion)
         return format(convert(value) if convert else value, spec)
     if spec:

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 from cubepy.frontend.element_types import DType
@@ -106,10 +105,11 @@ def _round_float(value: Literal, kind: DType) -> float:
     if abs(value) >= 2 * greatest:
         size = math.inf
     else:
-        step = Fraction(2) ** (max(math.frexp(value)[1] - 1, least_exponent) - mantissa)
-        steps = Fraction(abs(value)) / step
-        ties_away = kind.ir is types.TF32
-        size = float(step * (math.floor(steps + Fraction(1, 2)) if ties_away else round(steps)))
+        step = 2.0 ** (max(math.frexp(value)[1] - 1, least_exponent) - mantissa)
+        # An integer may have more bits than a double, and must be rounded only once.
+        steps, rest = divmod(abs(value), int(step) if step >= 1 else step)
+        tie_rises = kind.ir is types.TF32 or steps % 2 == 1
+        size = step * (steps + (2 * rest > step or (2 * rest == step and tie_rises)))
     if size > greatest:
         size = greatest if kind.bits == 8 else math.inf
     return -size if value < 0 else size

@@ -8,20 +8,23 @@ from weakref import WeakKeyDictionary
 from attrs import Factory, define, frozen
 
 from cubepy.errors import KernelError
-from cubepy.frontend.builder import Builder
+from cubepy.frontend.builder import Builder, current
 from cubepy.frontend.number import Deferred, Number
 from cubepy.frontend.ownership import Ownership
-from cubepy.frontend.watch import MISSING, Watched, cell_value
+from cubepy.frontend.watch import MISSING, PACKAGE_FOLDER, Watched, cell_value
 from cubepy.ir.operations import Scope
 from cubepy.ir.values import Memory, Site, Value
 
 #: The most unrolled iterations and inlined calls in one kernel, together.
-MAX_STEPS = 100_000
+MAX_STEPS = 50_000
 
 #: The deepest that inlined calls may nest.
 MAX_DEPTH = 48
 
 Locals = dict[str, Any]
+
+#: The key of an expression's value, or a returned one, among the locals that merge.
+RESULT = ""
 
 
 @frozen
@@ -29,6 +32,13 @@ class Poison:
     """Stands for a name that has no one value. Reading it is an error."""
 
     reason: str
+
+    @staticmethod
+    def of(place: str, error: KernelError) -> "Poison":
+        """Puts off a refusal until the name is read."""
+        builder = current()
+        builder.misuse = None  # the refusal's own text describes device values
+        return Poison(f"{place} at {builder.site}, {error}")
 
 
 @frozen
@@ -107,6 +117,7 @@ class Frame:
         own: The names that are local here, bound yet or not.
         returns: Where `return` goes; None in a comprehension.
         loops: For each enclosing loop, where `break` and `continue` go.
+        exits: The locals at each `return`, once a nested function may outlive the call.
         branches: How many of this frame's device branches are open.
     """
 
@@ -127,19 +138,42 @@ class Frame:
         self.locals = values
         self.returns: Target | None = None
         self.loops: list[tuple[Target, Target]] = []
+        self.exits: list[Locals] | None = None
         self.branches = 0
-        self.site = Site(environment.file, line, builder.site)
+        # What cubepy itself writes in the kernel language counts as the line that calls it.
+        self._is_ours = environment.file.startswith(PACKAGE_FOLDER)
+        here = Site(environment.file, line, builder.site)
+        self.site = builder.site if builder.site and self._is_ours else here
 
     def at(self, line: int) -> None:
         """Moves to a line of this frame's function."""
-        if line != self.site.line:
+        if line != self.site.line and not self._is_ours:
             self.site = Site(self.site.file, line, self.site.caller)
         self.builder.site = self.site
 
     def enclosed(self) -> Environment:
         """The environment of a function made in this frame."""
         outer = self.environment
+        self.exits = self.exits or []
         return Environment(outer.file, outer.qualname, outer.globals, outer.cells, self)
+
+    def leave(self, result: object) -> None:
+        """Returns from the call."""
+        assert self.returns is not None, "only a function's frame runs statements"
+        if self.exits is not None:
+            self.exits.append(dict(self.locals))
+        self.returns.jump({RESULT: result})
+
+    def finish(self) -> None:
+        """Poisons the locals that depend on which `return` was taken, for closures to find."""
+        if not self.exits:
+            return
+        poison = Poison(f"it depends on which return the device takes from {self.name}()")
+        self.locals = {
+            name: value if all(path.get(name, MISSING) is value for path in self.exits) else poison
+            for locals_ in self.exits
+            for name, value in locals_.items()
+        }
 
     def bind(self, name: str, value: object) -> None:
         """Assigns a local."""
@@ -151,10 +185,9 @@ class Frame:
         value = self.locals.get(name, MISSING)
         if value is MISSING:
             value = self._read_outer(name)
-            return value.resolve() if isinstance(value, Deferred) else value
         if type(value) is Poison:
             raise KernelError(f"{name} cannot be read here: {value.reason}")
-        return value
+        return value.resolve() if isinstance(value, Deferred) else value
 
     def _read_outer(self, name: str) -> Any:
         environment = self.environment

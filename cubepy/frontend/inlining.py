@@ -9,6 +9,7 @@ from typing import Any
 from cubepy.errors import KernelError
 from cubepy.frontend.builder import current
 from cubepy.frontend.frames import MAX_DEPTH, Environment, Frame, suggest_name
+from cubepy.frontend.number import Number
 from cubepy.frontend.source import FunctionNode, bound_names
 
 #: Traces a function's body in a new frame, and gives its result.
@@ -47,6 +48,12 @@ class Function:
         values = self._bind(*args, **kwargs)
         for name, value in values.items():
             suggest_name(value, name)
+        for name in _comptime_names(self.node):
+            if isinstance(values[name], Number) and values[name].constant is None:
+                raise KernelError(
+                    f"{self.__name__}() takes {name} as Comptime[...], and {values[name]!r} is "
+                    "known only when the kernel runs; pass a compile-time value"
+                )
         caller = builder.site
         frame = Frame(
             builder, self._environment, self.__name__, self._own, values, self.node.lineno
@@ -70,6 +77,16 @@ def _parameters(node: FunctionNode) -> list[str]:
     given = node.args
     every = (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg)
     return [parameter.arg for parameter in every if parameter]
+
+
+@lru_cache(maxsize=4096)
+def _comptime_names(node: FunctionNode) -> list[str]:
+    return [
+        parameter.arg
+        for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)
+        if isinstance(parameter.annotation, ast.Subscript)
+        and ast.unparse(parameter.annotation.value).rpartition(".")[2] == "Comptime"
+    ]
 
 
 @lru_cache(maxsize=4096)

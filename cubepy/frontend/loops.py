@@ -23,13 +23,16 @@ _MAX_ATTEMPTS = 12
 
 def unrolled_values(frame: Frame, values: Iterable[Any]) -> Iterator[Any]:
     """Iterates at compile time, within the limit on unrolling."""
-    if isinstance(values, Iterator):
-        frame.walk.ownership.check(values)
-    elif isinstance(values, (range, tuple, list)):
+    ownership = frame.walk.ownership
+    ownership.check_iterator(values)
+    if isinstance(values, (range, tuple, list)):
         check_steps(len(values))
+    is_iterator = isinstance(values, Iterator)
     for value in values:
         frame.walk.step()
         yield value
+        if is_iterator and not ownership.owns(values):
+            ownership.spend(values)
 
 
 def unrolled_loop(

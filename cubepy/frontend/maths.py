@@ -6,7 +6,8 @@ from typing import Any, TypeVar, cast, overload
 from cubepy.frontend.arithmetic import Term, binary, choose, common_kind, unify
 from cubepy.frontend.builder import active, current
 from cubepy.frontend.element_types import DType, bool_, f32, u32, u64
-from cubepy.frontend.merging import RESULT, merge_locals, result_of
+from cubepy.frontend.frames import RESULT
+from cubepy.frontend.merging import merge_locals, result_of
 from cubepy.frontend.number import Number
 from cubepy.frontend.scalar import term
 from cubepy.frontend.vector import Vector

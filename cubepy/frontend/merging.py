@@ -9,7 +9,7 @@ from cubepy.errors import KernelError
 from cubepy.frontend.arithmetic import Term, common_kind, widest
 from cubepy.frontend.builder import current
 from cubepy.frontend.element_types import DType
-from cubepy.frontend.frames import Edge, Locals, Poison
+from cubepy.frontend.frames import RESULT, Edge, Locals, Poison
 from cubepy.frontend.intervals import Interval, union, within
 from cubepy.frontend.number import Number, ir_type, spread
 from cubepy.frontend.operators import as_term
@@ -19,9 +19,6 @@ from cubepy.frontend.scalar import Scalar, describe, lower, on_device
 from cubepy.frontend.watch import MISSING
 from cubepy.ir.operations import Assign, Declare, Operation, Read
 from cubepy.ir.values import Value, Variable
-
-#: The key of an expression's value, or a returned one, among the locals that merge.
-RESULT = ""
 
 #: Makes one number of a kind from each path's number. The text is a name for it.
 Combine = Callable[[Sequence[Term], DType, str], Number]
@@ -91,7 +88,7 @@ def merge_locals(paths: Sequence[Locals], before: Locals, combine: Combine) -> L
         try:
             merged[name] = _merge(values, name, combine)
         except KernelError as error:
-            merged[name] = Poison(f"where device paths meet at {current().site}, {error}")
+            merged[name] = Poison.of("where device paths meet", error)
     return merged
 
 

@@ -48,6 +48,9 @@ class Number:
         """Its value, if tracing has worked that out."""
         return self.operand.value if type(self.operand) is Constant else None
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def converted(self, kind: DType) -> Self:
         """The result of casting to a kind."""
         if kind is self.kind:

@@ -1,5 +1,6 @@
 """Python's operator methods, for every class that stands for a device number."""
 
+import numbers
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -8,6 +9,7 @@ import numpy as np
 
 from cubepy.errors import KernelError
 from cubepy.frontend.arithmetic import Term, binary, power, unary
+from cubepy.frontend.builder import note_misuse
 from cubepy.frontend.element_types import bool_
 from cubepy.frontend.number import Deferred, Number, numpy_constant
 from cubepy.frontend.promotion import INT, Literal
@@ -37,16 +39,26 @@ def _typed(value: np.generic) -> Number:
     return Scalar(numpy_constant(value))
 
 
+def _decline(other: object) -> Any:
+    """Leaves an operator to the other operand, unless `==` would then call two numbers unequal."""
+    if isinstance(other, (numbers.Number, np.ndarray)):
+        raise KernelError(
+            f"a device number does not combine with a Python {type(other).__name__}; "
+            "use an int, a float or a NumPy scalar"
+        )
+    return NotImplemented
+
+
 def _methods(function: Callable[[Term, Term], Any]) -> tuple[Method, Method]:
     """An operator's method and its reflection."""
 
     def forward(self: Number, other: object) -> Any:
         term = as_term(other)
-        return NotImplemented if term is None else function(self, term)
+        return _decline(other) if term is None else function(self, term)
 
     def reflected(self: Number, other: object) -> Any:
         term = as_term(other)
-        return NotImplemented if term is None else function(term, self)
+        return _decline(other) if term is None else function(term, self)
 
     return forward, reflected
 
@@ -112,8 +124,10 @@ class Operators(Number):
         """
         value = self.constant
         if value is None:
-            raise KernelError(
+            reason = (
                 f"{self!r} is known only when the kernel runs, so it cannot {purpose}; mark the "
                 "function that uses it with @cube, or pass the value as Comptime[...]"
             )
+            note_misuse(reason)
+            raise KernelError(reason)
         return value

@@ -5,6 +5,7 @@ an older object would be quietly wrong. Each object has a time of birth, each op
 sets a fence at the time it began, and only objects born after every fence may change.
 """
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,7 @@ class Ownership:
     def __init__(self) -> None:
         self._time = 0
         self._births: dict[int, tuple[object, int]] = {}
+        self._spent: dict[int, object] = {}
         self.fences = [0]
 
     def tick(self) -> int:
@@ -62,3 +64,21 @@ class Ownership:
                 "inside it, which would happen once, at compile time; "
                 "use a local name, an Array or a @struct, or unroll() the loop"
             )
+
+    def check_iterator(self, value: object) -> None:
+        """Refuses to advance an iterator that is from outside, or whose place is unknown."""
+        if not isinstance(value, Iterator):
+            return
+        if id(value) in self._spent:
+            raise KernelError(
+                f"how far this Python {type(value).__name__} has got depends on a device value; "
+                "make a new one, or use a tuple"
+            )
+        self.check(value)
+
+    def spend(self, value: object) -> None:
+        """Notes that an iterator, and any that it draws on, advanced under a device condition."""
+        if isinstance(value, (Iterator, tuple)) and id(value) not in self._spent:
+            self._spent[id(value)] = value
+            for source in gc.get_referents(value):
+                self.spend(source)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
-from cubepy.frontend.builder import current
+from cubepy.frontend.builder import active, current
 from cubepy.frontend.number import Deferred
 from cubepy.frontend.promotion import INT, WIDE_INT
 from cubepy.frontend.scalar import Scalar
@@ -22,6 +22,12 @@ class Global(Deferred):
 
     __array_ufunc__ = None
 
+    def __hash__(self) -> int:
+        return hash(self.resolve()) if active() else id(self)
+
+    def __repr__(self) -> str:
+        return repr(self.resolve()) if active() else super().__repr__()
+
 
 def _forward(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
     def method(self: Global, *others: object) -> Any:
@@ -34,7 +40,7 @@ def _forward(name: str, function: Callable[..., Any], reflected: bool = False) -
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
     _forward(_name, getattr(operator, f"__{_name}__"))
     _forward(f"r{_name}", getattr(operator, f"__{_name}__"), reflected=True)
-for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "invert", "index"):
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert", "index"):
     _forward(_name, getattr(operator, f"__{_name}__"))
 _forward("bool", bool)
 _forward("divmod", divmod)

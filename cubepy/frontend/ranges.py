@@ -16,7 +16,7 @@ from cubepy.frontend.scalar import describe, index
 T = TypeVar("T")
 
 
-@frozen
+@frozen(eq=False)
 class DeviceRange:
     """A `range` that only a device loop can walk."""
 
@@ -30,6 +30,12 @@ class DeviceRange:
         start, stop, step = index(self.start), index(self.stop), index(self.step)
         span = select(step > 0, stop - start, select(step < 0, start - stop, 0))
         return ceil_div(maximum(span, 0), abs(step))
+
+    def __bool__(self) -> bool:
+        raise KernelError("a range with device bounds has no truth value yet; test its len()")
+
+    def __eq__(self, other: object) -> bool:
+        raise KernelError("a range with device bounds cannot be compared; compare its bounds")
 
     def __contains__(self, value: object) -> bool:
         raise KernelError("`in` needs a range known at compile time; compare with its bounds")

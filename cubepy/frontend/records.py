@@ -17,7 +17,7 @@ from cubepy.ir.reflection import per_class
 
 CONTAINERS = (list, dict, set, deque, bytearray, np.ndarray)
 
-#: How far `mutables` follows references.
+#: How far `reachable` follows references.
 _DEPTH = 5
 
 
@@ -63,30 +63,35 @@ def leaves(value: object) -> Iterator[object]:
             yield from leaves(part)
 
 
-def mutables(roots: Iterable[object]) -> list[object]:
-    """The containers and plain objects that can be reached from these values."""
-    found: list[object] = []
+def reachable(roots: Iterable[object]) -> Iterator[object]:
+    """These values and what they hold, each once, to a limited depth."""
     seen: dict[int, object] = {}
     level = list(roots)
     for _ in range(_DEPTH):
         below: list[object] = []
         for value in level:
-            if _is_opaque(value.__class__) or id(value) in seen:
-                continue
-            seen[id(value)] = value
-            if (inner := parts(value)) is not None:
-                below += inner.values()
-            elif isinstance(value, FunctionType):
-                below += closure_values(value)
-            elif isinstance(value, MethodType):
-                below += (value.__self__, value.__func__)
-            elif isinstance(value, partial):
-                below += (value.func, *value.args, *value.keywords.values())
-            else:
-                found.append(value)
-                below += contents(value)
+            if id(value) not in seen:
+                seen[id(value)] = value
+                yield value
+                below += _held_by(value)
         level = below
-    return found
+
+
+def mutables(roots: Iterable[object]) -> list[object]:
+    """The containers and plain objects that can be reached from these values."""
+    return [value for value in reachable(roots) if is_mutable(value)]
+
+
+def is_mutable(value: object) -> bool:
+    """Whether a value is a container or a plain object."""
+    return isinstance(value, CONTAINERS) or is_plain_object(value.__class__)
+
+
+@per_class
+def is_plain_object(cls: type) -> bool:
+    """Whether a class is a user's, with instances that can change."""
+    others = (*CONTAINERS, tuple, FunctionType, MethodType, partial)
+    return not (_is_opaque(cls) or issubclass(cls, others) or record_fields(cls) is not None)
 
 
 def is_python_state(value: object) -> bool:
@@ -115,13 +120,25 @@ def still_holds(value: object, before: list[object]) -> bool:
     )
 
 
-def closure_values(function: FunctionType) -> list[object]:
-    """The values of a function's closure cells, but for those still empty."""
-    values = []
+def _held_by(value: object) -> Iterable[object]:
+    if _is_opaque(value.__class__):
+        return ()
+    if (inner := parts(value)) is not None:
+        return inner.values()
+    if isinstance(value, FunctionType):
+        is_ours = value.__globals__.get("__name__", "").startswith("cubepy.")
+        return () if is_ours else _closure_values(value)
+    if isinstance(value, MethodType):
+        return value.__self__, value.__func__
+    if isinstance(value, partial):
+        return value.func, *value.args, *value.keywords.values()
+    return contents(value)
+
+
+def _closure_values(function: FunctionType) -> Iterator[object]:
     for cell in function.__closure__ or ():
-        with suppress(ValueError):
-            values.append(cell.cell_contents)
-    return values
+        with suppress(ValueError):  # the cell is empty
+            yield cell.cell_contents
 
 
 @per_class

@@ -2,17 +2,19 @@
 
 import operator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 from cubepy.errors import KernelError
 from cubepy.frontend.arithmetic import Term
-from cubepy.frontend.builder import active
+from cubepy.frontend.builder import active, note_misuse
 from cubepy.frontend.element_types import DType, bool_
 from cubepy.frontend.folding import fold_cast
-from cubepy.frontend.number import Number, literal
+from cubepy.frontend.number import Deferred, Number, literal
 from cubepy.frontend.operators import Operators, as_term
 from cubepy.frontend.promotion import INT, WIDE_INT, literal_kind
 from cubepy.ir.values import Constant, Operand
+
+_OF_PYTHON_NUMBERS = {name for name in dir(int) + dir(float) if not name.startswith("_")}
 
 
 class Scalar(Operators):
@@ -34,10 +36,21 @@ class Scalar(Operators):
     def __float__(self) -> float:
         return float(self.known("serve as a compile-time float"))
 
+    def __getattr__(self, name: str) -> NoReturn:
+        # An AttributeError would make `hasattr` answer as no Python number does.
+        if name in _OF_PYTHON_NUMBERS:
+            raise KernelError(f"a device number has no .{name}; use an operator or a function")
+        raise AttributeError(f"a device number has no attribute {name!r}")
+
     def __repr__(self) -> str:
         if isinstance(self.operand, Constant):
             return f"{self.kind}({self.operand.value})"
-        return f"the device {self.kind} {self.operand.name}".rstrip()
+        description = f"the device {self.kind} {self.operand.name}".rstrip()
+        note_misuse(
+            f"plain Python cannot make text of {description}, which has no value yet; "
+            "give it to print() in a @cube function, alone or in an f-string"
+        )
+        return description
 
 
 def wrap(operand: Operand) -> Any:
@@ -118,6 +131,8 @@ def fits_int(number: Number) -> bool:
 
 def truth(value: object) -> Scalar | bool:
     """Python's `bool(value)`: a device bool, or a plain one if tracing can tell."""
+    if isinstance(value, Deferred):
+        value = value.resolve()
     if not isinstance(value, Scalar):
         return bool(value)
     condition = value.converted(bool_)

@@ -18,10 +18,11 @@ from cubepy.frontend.expressions import (
     make_function,
     store_item,
 )
-from cubepy.frontend.frames import Frame, Locals, Target
+from cubepy.frontend.frames import RESULT, Frame, Locals, Target
 from cubepy.frontend.loops import arrive, range_loop, unrolled_loop, while_loop
-from cubepy.frontend.merging import RESULT, result_of
+from cubepy.frontend.merging import result_of
 from cubepy.frontend.patterns import decided, matches
+from cubepy.frontend.plain import operate, unchanged
 from cubepy.frontend.ranges import DeviceRange
 from cubepy.frontend.records import CONTAINERS
 from cubepy.frontend.scalar import Scalar, describe, truth
@@ -34,8 +35,11 @@ from cubepy.ir.operations import Block, Break, Continue, Fail, If, Loop, RangeLo
 def execute(frame: Frame, statements: list[ast.stmt]) -> bool:
     """Traces statements in order, and says whether control reaches their end."""
     for statement in statements:
+        frame.builder.check_misuse()
         frame.at(statement.lineno)
-        if not _HANDLERS.get(type(statement), unsupported)(frame, statement):
+        ends = _HANDLERS.get(type(statement), unsupported)(frame, statement)
+        frame.builder.check_misuse()
+        if not ends:
             return False
     return True
 
@@ -45,7 +49,8 @@ def run_function(frame: Frame, node: ast.FunctionDef) -> Any:
     with Junction(frame, node.name, returning=True) as junction:
         frame.returns = junction
         if execute(frame, node.body):
-            junction.jump({RESULT: None})
+            frame.leave(None)
+    frame.finish()
     merged = junction.close()
     return None if merged is None else result_of(merged)
 
@@ -88,7 +93,7 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> bool:
             changing(frame, old)
         operand = evaluate(frame, node.value)
         frame.at(node.lineno)
-        return IN_PLACE[type(node.op)](old, operand)
+        return operate(frame, IN_PLACE[type(node.op)], old, operand)
 
     target = node.target
     if isinstance(target, ast.Name):
@@ -172,9 +177,7 @@ def _jump(frame: Frame, node: ast.Break | ast.Continue) -> bool:
 
 
 def _return(frame: Frame, node: ast.Return) -> bool:
-    value = None if node.value is None else evaluate(frame, node.value)
-    assert frame.returns is not None, "only a function's frame runs statements"
-    frame.returns.jump({RESULT: value})
+    frame.leave(None if node.value is None else evaluate(frame, node.value))
     return False
 
 
@@ -199,16 +202,22 @@ def _definition(frame: Frame, node: ast.FunctionDef) -> bool:
 
 
 def _with(frame: Frame, node: ast.With) -> bool:
-    ops = frame.builder.ops
+    ops, ends = frame.builder.ops, None
     with ExitStack() as stack:
         for item in node.items:
-            value = stack.enter_context(evaluate(frame, item.context_expr))
+            manager = evaluate(frame, item.context_expr)
+            stack.enter_context(unchanged(frame, [manager]))
+            value = stack.enter_context(manager)
             if item.optional_vars is not None:
                 assign(frame, item.optional_vars, value)
         first = len(ops)
         ends = execute(frame, node.body)
         last = len(ops)
         frame.at(node.lineno)
+    if ends is None:
+        raise KernelError(
+            "a `with` block cannot swallow an error in a kernel; test the condition with `if`"
+        )
     if len(ops) > last and _jumps_out(ops[first:last]):
         raise KernelError(
             "a device jump leaves this `with` block, and would skip the code that ends it; "
@@ -235,6 +244,7 @@ def _assert(frame: Frame, node: ast.Assert) -> bool:
     if node.msg is not None:
         with frame.builder.scope():
             message += f": {evaluate(frame, node.msg)}"
+        frame.builder.misuse = None  # a message may describe a device value
     frame.at(node.lineno)
     if isinstance(holds, Scalar):
         failure = Fail(message, site=frame.site)

@@ -14,21 +14,42 @@ from cubepy.frontend.hints import is_comptime
 from cubepy.frontend.maths import maximum, minimum
 from cubepy.frontend.number import Number
 from cubepy.frontend.promotion import INT, WIDE_INT
-from cubepy.frontend.ranges import make_range
+from cubepy.frontend.ranges import DeviceRange, make_range
 from cubepy.frontend.scalar import Scalar, index, truth
-from cubepy.frontend.text import device_print, join
+from cubepy.frontend.text import Text, device_print, join
 
 Function = Callable[..., Any]
 
 
 def is_instance(value: object, classes: Any) -> bool:
     """Python's `isinstance`. A device scalar counts as a `bool`, an `int` or a `float`."""
-    if isinstance(value, classes):
-        return True
-    if not isinstance(value, Scalar):
-        return False
-    plain = float if value.kind.is_float else int if value.kind.is_integer else bool
-    return issubclass(plain, classes)
+    plain = _stands_for(value)
+    return isinstance(value, classes) or (plain is not None and issubclass(plain, classes))
+
+
+def type_of(value: object, *definition: Any) -> Any:
+    """Python's `type`. A device scalar has none: an `f32` is as much a `float`."""
+    if isinstance(value, Scalar):
+        raise KernelError(
+            f"{value!r} has no Python type; ask isinstance(x, int), or use its element type x.dtype"
+        )
+    return _stands_for(value) or type(value, *definition)
+
+
+def _stands_for(value: object) -> type | None:
+    """The class that a value of the tracer's would have in Python."""
+    if isinstance(value, Scalar):
+        return float if value.kind.is_float else int if value.kind.is_integer else bool
+    return {Text: str, DeviceRange: range}.get(type(value))
+
+
+def _reflection(plain: Function) -> Function:
+    def function(*arguments: Any) -> Any:
+        if arguments and plain in (dir, vars):
+            return plain(*arguments)
+        raise KernelError(f"{plain.__name__}() cannot see a kernel's names; use them directly")
+
+    return function
 
 
 def _length(value: Any) -> Any:
@@ -61,12 +82,27 @@ def _round(x: Any, digits: None = None) -> Any:
     return _rounded(real.rint)(x)
 
 
+def _power(base: Any, exponent: Any, modulus: None = None) -> Any:
+    if modulus is not None:
+        raise KernelError("pow() takes no modulus on the device; multiply and reduce in a loop")
+    return base**exponent
+
+
 def _float(x: Any) -> Any:
     return x.converted(float_kind(x.kind if x.kind.bits == 64 else INT))
 
 
 def _log(x: Any, base: Any = None) -> Any:
     return real.log(x) if base is None else real.log(x) / real.log(base)
+
+
+def _derived(name: str) -> Function:
+    def function(*arguments: Any, **options: Any) -> Any:
+        from cubepy.frontend import derived  # which the tracer walks, so it comes after it
+
+        return getattr(derived, name)(*arguments, **options)
+
+    return function
 
 
 def _on_device(plain: Function, device: Function) -> Function:
@@ -87,6 +123,7 @@ _FOR_DEVICE_ARGUMENTS: dict[Function, Function] = {
     float: _float,
     bool: truth,
     round: _round,
+    pow: _power,
     str: lambda x: join([x]),
     repr: lambda x: join([x]),
     operator.index: index,
@@ -104,6 +141,7 @@ _FOR_DEVICE_ARGUMENTS: dict[Function, Function] = {
     math.degrees: lambda x: x * (180 / math.pi),
     math.radians: lambda x: x * (math.pi / 180),
     **{getattr(math, name): getattr(real, name) for name in _SAME_NAME.split()},
+    **{getattr(math, name): _derived(name) for name in ("gcd", "lcm", "isqrt", "isclose", "modf")},
 }
 
 #: What the tracer calls in place of each of Python's own functions.
@@ -113,6 +151,8 @@ SUPPLIED: dict[Function, Function] = {
     min: _extreme(min, minimum),
     max: _extreme(max, maximum),
     isinstance: is_instance,
+    type: type_of,
     print: device_print,
+    **{plain: _reflection(plain) for plain in (dir, eval, exec, globals, locals, vars)},
     **{plain: _on_device(plain, device) for plain, device in _FOR_DEVICE_ARGUMENTS.items()},
 }

@@ -131,8 +131,10 @@ class Tensor(Generic[Element]):
 
     def _offset(self, axes: Sequence[Axis]) -> int:
         # Bounds see each index at its full width, so narrowing it here hides nothing.
-        steps = (device_int(axis.index).converted(self._offset_kind) * axis.stride for axis in axes)
-        offset: int = sum(steps, device_int(self._origin))
+        offset: int = device_int(self._origin)
+        for axis in axes:
+            step = device_int(axis.index).converted(self._offset_kind)
+            offset += step if is_unit(axis.stride) else step * axis.stride
         return offset
 
 

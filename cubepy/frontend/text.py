@@ -1,12 +1,12 @@
 """Text that holds device numbers, and `print`."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from attrs import frozen
 
 from cubepy.errors import KernelError
 from cubepy.frontend.builder import current
-from cubepy.frontend.hints import is_comptime
 from cubepy.frontend.scalar import Scalar
 from cubepy.frontend.vector import Vector
 from cubepy.ir.operations import Print
@@ -38,6 +38,13 @@ def join(values: Iterable[object]) -> str | Text:
     return text if any(isinstance(piece, Scalar) for piece in pieces) else str(text)
 
 
+def holds_device_numbers(value: Any) -> bool:
+    """Whether `join` makes a `Text` of a value."""
+    if type(value) in (tuple, list):
+        return any(map(holds_device_numbers, value))
+    return isinstance(value, (Scalar, Vector, Text))
+
+
 def device_print(*values: object, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
     """Python's `print`, run by each unit that reaches it."""
     if not end.endswith("\n"):
@@ -48,15 +55,16 @@ def device_print(*values: object, sep: str = " ", end: str = "\n", flush: bool =
     current().emit(Print(tuple(part for part in parts if part != "")))
 
 
-def _pieces(value: object) -> Iterator[str | Scalar]:
+def _pieces(value: Any) -> Iterator[str | Scalar]:
     if isinstance(value, Text):
         yield from value.pieces
     elif isinstance(value, Scalar):
         yield value
-    elif isinstance(value, (Vector, tuple, list)) and not is_comptime(tuple(value)):
-        opening, closing = "()" if isinstance(value, tuple) else "[]"
-        items = [repr(item) if isinstance(item, str) else item for item in value]
-        for item in (opening, *_separated(items, ", "), closing):
+    elif holds_device_numbers(value):
+        opening, closing = "()" if type(value) is tuple else "[]"
+        items = [item if holds_device_numbers(item) else repr(item) for item in value]
+        comma = "," * (type(value) is tuple and len(items) == 1)
+        for item in (opening, *_separated(items, ", "), comma + closing):
             yield from _pieces(item)
     else:
         yield str(value)

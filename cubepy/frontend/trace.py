@@ -72,6 +72,7 @@ def _trace(builder: Builder, function: Callable[..., object], bind: Bind) -> Tra
         kernel(*args, **kwargs)
     else:
         kernel.inline(run_kernel, tuple(args), dict(kwargs))
+    builder.check_misuse()
     if escape := first_escape(builder.ops, builder.parameters):
         user, value = escape
         builder.site = user.site
@@ -88,5 +89,5 @@ def _trace(builder: Builder, function: Callable[..., object], bind: Bind) -> Tra
         options=builder.options,
     )
     watched = walk_of(builder).watched
-    watched.seal()
+    watched.seal([function, *args, *kwargs.values()])
     return Traced(definition, watched)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum
 from functools import cache
-from typing import Any, Protocol, get_args, get_origin
+from typing import Any, Protocol, get_args, get_origin, runtime_checkable
 
 import numpy as np
 from attrs import evolve, field, frozen
@@ -31,6 +31,7 @@ from cubepy.runtime.records import map_leaves, parts_of, path_to, tagged, with_p
 from cubepy.runtime.tensor_map import TensorMapArg, tensor_map_layout
 
 
+@runtime_checkable
 class ArgSettings(Protocol):
     """An argument that decides for itself how it reaches a kernel."""
 

@@ -45,6 +45,18 @@ def test_a_deadlock_says_who_waits_where(client):
         split[1, 64](nans(1))
 
 
+@emulated
+def test_a_reduction_needs_every_lane(client):
+    @kernel
+    def total(x, out):
+        if len(x) <= UNIT_POS:
+            return
+        out[0] = plane_sum(x[UNIT_POS])  # @short plane
+
+    with reported("unit 4 .* from lane 20 of its plane, which has exited", "short plane"):
+        total[1, 32](nans(20), nans(1))
+
+
 @on("cpu", "emulator:sm_80")
 def test_a_barrier_does_not_wait_for_units_that_have_exited(client):
     @kernel

@@ -124,12 +124,12 @@ def test_mistakes_of_plain_python():
 
 
 def test_runaway_unrolling_is_refused(monkeypatch):
-    @refused("unrolls more than 100,000")
+    @refused("unrolls more than 50,000")
     def _():
         for _ in unroll(10**12):  # here
             pass
 
-    @refused("unrolls more than 100,000")
+    @refused("unrolls more than 50,000")
     def _():
         sum(i for i in range(10**12))  # here
 
@@ -140,6 +140,10 @@ def test_runaway_unrolling_is_refused(monkeypatch):
     def _():
         for _ in itertools.count():  # here
             pass
+
+    @refused("unrolls more than 500")
+    def _(n: int):
+        print(n in itertools.count())  # here
 
     @refused("more than 500 operations")
     def _(out: Tensor):

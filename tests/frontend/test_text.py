@@ -17,10 +17,10 @@ def test_print(client, capfd):
     def show(x: Tensor[i32]) -> None:
         if UNIT_POS == 1:
             print("unit", UNIT_POS, x[1] > 0, Vector.of(x[0], 7), sep="|")
-            print(f"{x[1]} of {(x[0], 'a')}" + AWKWARD, x[0] / 2)
+            print(f"{x[1]} of {([(x[0],)], 'a')}" + AWKWARD, x[0] / 2)
 
     launch(client, show, 1, 2, np.array([3, -4], np.int32))
-    assert capfd.readouterr().out == f"unit|1|False|[3, 7]\n-4 of (3, 'a'){AWKWARD} 1.5\n"
+    assert capfd.readouterr().out == f"unit|1|False|[3, 7]\n-4 of ([(3,)], 'a'){AWKWARD} 1.5\n"
 
 
 def test_text_with_a_device_value_can_only_be_printed():

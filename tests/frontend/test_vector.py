@@ -44,9 +44,25 @@ def test_lanes_slices_and_reductions(client):
         (lambda v: v + v[:2], "4 and 2 lanes"),
         (lambda v: v[4], "lane 4 is outside"),
         (lambda v: bool(v), "no single truth value"),
+        (lambda v: v.permuted([0, 4]), "lane 4 is not among"),
+        (lambda v: v.permuted([0, 1], v[:2]), "cannot be permuted with"),
         (lambda v: v & v, "takes integers"),
     ],
 )
 def test_misuse(misuse, message):
     with tracing(), pytest.raises(KernelError, match=message):
         misuse(Vector.filled(1.0, 4))
+
+
+@pytest.mark.parametrize("dtype", [f32, bf16])
+def test_permutations(client, dtype):
+    @kernel
+    def pick(x: Tensor, out: Tensor) -> None:
+        a, b = x.at(0).load(4), x.at(4).load(4)
+        out.at(0).store(a.permuted([7, 0, 0, 5], b))
+        out.at(4).store(b.permuted([3, 1]))
+        out.at(6).store(a.permuted([6], b))
+
+    x, out = np.arange(8).astype(dtype.numpy), np.full(7, np.nan, dtype.numpy)
+    pick[1, 1](x, out)
+    assert out.tolist() == [7, 0, 0, 5, 7, 5, 6]

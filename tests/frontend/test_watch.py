@@ -1,12 +1,14 @@
 """A trace knows what it read from outside, and uses the source as it was when decorated."""
 
 import linecache
+import sys
+from functools import partial
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
 
-from cubepy import Tensor, cube, f32, kernel
+from cubepy import Comptime, Tensor, cube, f32, kernel
 from tests.frontend.running import ir_of, traced
 
 SCALE = 2
@@ -54,6 +56,77 @@ def test_an_edit_to_what_was_read_is_noticed(monkeypatch, edit):
     assert not watched.changed()
     edit(monkeypatch)
     assert watched.changed()
+
+
+class Reader:
+    label = "a"
+
+    def __init__(self):
+        self.at_birth = OFFSET
+
+    @property
+    def offset(self):
+        return OFFSET
+
+    @staticmethod
+    def fetch():
+        return OFFSET
+
+    def indirectly(self):
+        return self.fetch()
+
+
+class Adder:
+    def __radd__(self, other):
+        return other + OFFSET
+
+
+def by_default(helper=plain_helper):
+    return helper()
+
+
+READER, ADDER, HELPERS = Reader(), Adder(), {"bound": partial(plain_helper)}
+THIS_MODULE = sys.modules[__name__]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: Reader().at_birth,
+        lambda: READER.offset,
+        lambda: READER.indirectly(),
+        lambda: 1 + ADDER,
+        lambda: HELPERS["bound"](),
+        lambda: by_default(),
+        lambda: getattr(THIS_MODULE, "offset".upper()),
+    ],
+)
+def test_a_global_that_plain_python_reads_unseen_is_watched(monkeypatch, read):
+    helper = cube(read)
+
+    def body(out: Tensor):
+        out[0] = helper()
+
+    watched = traced(body).watched
+    monkeypatch.setitem(globals(), "UNREAD", 1)
+    assert not watched.changed()
+    monkeypatch.setitem(globals(), "OFFSET", 1)
+    assert watched.changed()
+
+
+def test_a_launch_traces_again_when_a_comptime_object_changes(client, monkeypatch):
+    @kernel
+    def fill(out: Tensor, reader: Comptime[Reader]) -> None:
+        out[0] = reader.at_birth + len(reader.label)
+
+    out, reader = np.full(1, np.nan), Reader()
+    fill[1, 1](out, reader)
+    reader.at_birth = 10
+    fill[1, 1](out, reader)
+    assert out[0] == 11
+    monkeypatch.setattr(Reader, "label", "abc")
+    fill[1, 1](out, reader)
+    assert out[0] == 13
 
 
 def test_a_launch_traces_again_when_a_closure_changes(client):

@@ -49,13 +49,17 @@ u32 shuffle(Unit* unit, Site site, Shuffle mode, u32 value, int lane) {
   ShuffleOperands own{value, source_lane(mode, fiber.lane(), lane), 0};
   if (scheduler.meet(*fiber.plane, fiber, site, "a shuffle", &own)) {
     u32 values[PLANE_DIM];
+    u32 lanes = 0;
     const u32 absent = scheduler.absent_value();
     for (u32& each : values) each = absent;
     for (Fiber* member : fiber.plane->present) {
       values[member->lane()] = static_cast<ShuffleOperands*>(member->operands)->value;
+      lanes |= 1u << member->lane();
     }
     for (Fiber* member : fiber.plane->present) {
       auto& operands = *static_cast<ShuffleOperands*>(member->operands);
+      if (mode == Shuffle::xor_ && !(lanes >> operands.source & 1))
+        scheduler.partner_absent(*member, site, operands.source);
       operands.result = values[operands.source];
     }
     scheduler.release(*fiber.plane, fiber);

@@ -82,6 +82,8 @@ class Scheduler {
   virtual void fenced(Fiber&) {}
   // The value that a shuffle takes from a lane that has exited or does not exist.
   virtual u32 absent_value() const { return 0; }
+  // A unit exchanges values with such a lane, as a reduction would.
+  virtual void partner_absent(const Fiber&, Site, int /* lane */) {}
 
  protected:
   virtual void cluster_started() {}

@@ -99,6 +99,13 @@ void Gpu::fenced(Fiber& fiber) {
   unit.fenced_since_atomic = true;
 }
 
+void Gpu::partner_absent(const Fiber& fiber, Site site, int lane) {
+  fault(fiber, site,
+        "takes a value from lane %d of its plane, which has exited or does not exist; all 32 lanes "
+        "must reach a plane's reduction, so give idle ones a neutral value",
+        lane);
+}
+
 std::string Gpu::obstacle(const Fiber& fiber) {
   const Mbarrier* barrier = state(fiber).awaited;
   return barrier ? describe_wait(*this, *barrier) : describe_warp_wait(*this, fiber);

@@ -30,6 +30,7 @@ class Gpu final : public Scheduler {
   void synchronized(const Meeting& meeting) override;
   void fenced(Fiber& fiber) override;
   u32 absent_value() const override { return ~0u; }
+  void partner_absent(const Fiber& fiber, Site site, int lane) override;
 
  private:
   void cluster_started() override;
