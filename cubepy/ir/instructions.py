@@ -1,9 +1,10 @@
 """Operations that stand for one GPU instruction each, and the features that they need."""
 
+from collections.abc import Sequence
 from enum import StrEnum, auto
 from typing import ClassVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from cubepy.ir.operations import Operation
 from cubepy.ir.types import ScalarType
@@ -99,6 +100,10 @@ class MmaShape:
         return f"m{self.m}n{self.n}k{self.k}"
 
 
+def _registers(operands: Sequence[Operand]) -> tuple[Operand, ...]:
+    return tuple(operands)
+
+
 @frozen(eq=False)
 class ManualMma(Instruction):
     """D = A x B + C on a plane, by one `mma.sync`.
@@ -109,9 +114,9 @@ class ManualMma(Instruction):
 
     needs = Feature.MMA
     shape: MmaShape
-    frag_a: tuple[Operand, ...]
-    frag_b: tuple[Operand, ...]
-    frag_c: tuple[Operand, ...]
+    frag_a: tuple[Operand, ...] = field(converter=_registers)
+    frag_b: tuple[Operand, ...] = field(converter=_registers)
+    frag_c: tuple[Operand, ...] = field(converter=_registers)
     frag_d: Address
 
 

@@ -22,7 +22,11 @@ def mma(k: Sketch, operands: ScalarType = BF16, depth: int = 16) -> ManualMma:
         registers(k, "b", operands, 2),
         registers(k, "c", F32, 4),
     )
-    return ManualMma(MmaShape(16, 8, depth), a, b, c, at(k.local(F32, 4, "d")))
+    return ManualMma(MmaShape(16, 8, depth), a, list(b), c, at(k.local(F32, 4, "d")))
+
+
+def test_manual_mma_keeps_any_sequence_of_registers_as_a_tuple() -> None:
+    assert isinstance(mma(Sketch()).frag_b, tuple)
 
 
 def test_manual_mma_is_one_call_around_one_instruction() -> None:
