@@ -59,7 +59,10 @@ def candidates(
 ) -> list[Candidate]:
     """The shapes that `accept` takes, of one family or of all, each family by its estimates."""
     if not device.is_gpu and family is None:
-        return [Candidate("cache_blocked", cpu.cache_blocked)]
+        return [
+            Candidate(f"cpu {block}{' swapped' * swapped}", partial(cpu.compose, block, swapped))
+            for block, swapped in cpu.ranked(problem, device)
+        ]
     return [
         Candidate(
             f"{each.__name__.rpartition('.')[2]} {estimate.shape}",

@@ -1,26 +1,185 @@
-"""The composition for a CPU: each core packs a block and runs a register tile over it."""
+"""The compositions for a CPU: each core packs a block and runs a tile of SIMD registers over it."""
 
-from cubepy import DeviceProperties
+from attrs import frozen
+
+from cubepy import DeviceProperties, ceil_div
 from cubepy_matmul.components import (
     Algorithm,
+    Balanced,
+    BatchMatmul,
     CacheBlocked,
+    Dot,
     MatmulProblem,
     MultiStage,
+    Packer,
     Partitioned,
     PartitionSize,
     Register,
+    SplitK,
+    Swapped,
+    TileMatmul,
     TileSize,
     WorkList,
 )
+from cubepy_matmul.components.batch.balanced import PACKING_COST, best_cut
+from cubepy_matmul.components.stage.cache_blocked import MAX_SUM_BYTES
 from cubepy_matmul.components.tile.dtypes import sum_dtype
+from cubepy_std import MatrixLayout
+
+#: Adding up slices of K costs about this many multiply-adds: the launch, and each slice's sum.
+_ADDING_COST = (2**20, 4 * PACKING_COST)
+#: The most sums that slices of K may leave in the workspace, for each core.
+_MOST_SLICED_SUMS = 2**18
+#: Up to this many rows, the time goes to reading the other operand.
+_FEW_ROWS = 32
+#: Below this many columns, a register tile has too few lanes at work.
+_FEW_COLUMNS = 8
+#: A shorter sum does not make up for storing a swapped output number by number.
+_LONG_SUM = 128
+#: The most tiles along a side of a partition.
+_MOST_TILES = 255
+#: Groups' tiles differ in size, so a core needs several for all to finish together.
+_JOBS_PER_CORE = 4
+
+
+@frozen
+class Block:
+    """What a core packs at a time, and the tile that multiplies it.
+
+    Attributes:
+        rows: The most rows of a job.
+        cols: The most columns of a job.
+        depth: The terms of K in a stage.
+        tile_rows: Rows of the tile, where the registers allow so many.
+        dots: Whether the tile is a `Dot`, rather than a `Register`.
+    """
+
+    rows: int
+    cols: int
+    depth: int
+    tile_rows: int
+    dots: bool = False
+
+    def __str__(self) -> str:
+        kind = "dots" if self.dots else "registers"
+        return f"{self.rows}x{self.cols}x{self.depth} by {self.tile_rows} rows of {kind}"
+
+    def parts(
+        self, problem: MatmulProblem, device: DeviceProperties
+    ) -> tuple[CacheBlocked, TileMatmul]:
+        """The stage and the tile, for the problem's type and the device's vectors."""
+        itemsize = sum_dtype(problem.dtype).itemsize
+        # A quarter of the registers is left for the operands.
+        tile = self._tile(
+            device.vector_bytes // itemsize, max(device.vector_registers, 16) * 3 // 4
+        )
+        too_many_sums = self.rows * self.cols * itemsize > MAX_SUM_BYTES
+        size = (self.rows, self.cols // 2 if too_many_sums else self.cols, self.depth)
+        counts = [min(ceil_div(*pair), _MOST_TILES) for pair in zip(size, tile.size, strict=True)]
+        return CacheBlocked(PartitionSize(*counts)), tile
+
+    def _tile(self, lanes: int, registers: int) -> TileMatmul:
+        across = 4 if 4 * self.tile_rows <= registers else 2
+        if self.dots:
+            return Dot(TileSize(self.tile_rows, across, lanes))
+        lanes = min(lanes, self.cols)
+        across = min(across, self.cols // lanes)
+        rows = self.tile_rows if self.tile_rows * across <= registers else self.tile_rows // 2
+        return Register(TileSize(rows, across * lanes, lanes), lanes)
+
+
+#: From the largest down. Each element that is packed feeds as many sums as the block is wide.
+SQUARE = (Block(516, 512, 256, 6), Block(258, 256, 256, 6), Block(96, 128, 256, 6))
+#: For few rows, by whether the other operand is contiguous along K. Each has long lines of it.
+FEW_ROWS = {
+    MatrixLayout.ROW_MAJOR: (
+        Block(1, 16, 512, 1, dots=True),
+        Block(4, 32, 512, 2, dots=True),
+        Block(8, 64, 512, 4, dots=True),
+        Block(_FEW_ROWS, 256, 256, 4),
+    ),
+    MatrixLayout.COL_MAJOR: (Block(2, 2048, 16, 1), Block(_FEW_ROWS, 1024, 32, 4)),
+}
+#: For few columns, where the usual tile would be mostly padding.
+NARROW = (
+    Block(128, 4, 256, 4),
+    Block(128, 8, 256, 8),
+    Block(128, 16, 256, 8),
+    Block(128, 32, 256, 8),
+)
+#: On a GPU the one unit keeps its sums in local memory.
+_ON_A_GPU = Block(24, 32, 32, 6)
+
+
+def compose(
+    block: Block, swapped: bool, problem: MatmulProblem, device: DeviceProperties
+) -> Algorithm:
+    """The parts for a block, with K in slices if the output is too small for the cores."""
+    stage, tile = block.parts(problem, device)
+    batch: BatchMatmul
+    if problem.groups:
+        batch = WorkList()
+    elif device.is_gpu:
+        batch = Partitioned()
+    else:
+        slices = _slices(problem.swapped() if swapped else problem, stage, tile, device.sm_count)
+        batch = SplitK(Balanced(), slices) if slices > 1 else Balanced()
+    loop = MultiStage(Packer(), Packer(), stages=1)
+    return Algorithm(Swapped(batch) if swapped else batch, loop, stage, tile)
+
+
+def _slices(problem: MatmulProblem, stage: CacheBlocked, tile: TileMatmul, cores: int) -> int:
+    extent, sums = tile.size * stage.partition, problem.batches * problem.m * problem.n
+
+    def cost(slices: int) -> float:
+        shape = (problem.m, problem.n, problem.batches * slices)
+        launch, each = _ADDING_COST
+        adding = launch + each * (slices + 1) * sums / cores if slices > 1 else 0
+        depth = min(ceil_div(problem.k, slices * extent.k) * extent.k, problem.k)
+        return best_cut(shape, tile.size, extent, cores).cost * depth + adding
+
+    counts = {max(cores >> shift, 1) for shift in range(cores.bit_length())}
+    allowed = [count for count in counts if count * sums <= cores * _MOST_SLICED_SUMS]
+    return min([1, *sorted(allowed)], key=cost)
+
+
+def ranked(problem: MatmulProblem, device: DeviceProperties) -> list[tuple[Block, bool]]:
+    """The blocks that suit a problem, the most promising first, and whether each swaps it."""
+    if device.is_gpu:
+        return [(_ON_A_GPU, False)]
+    rows, cols = _typical_rows(problem), problem.n
+    narrow = [(block, False) for block in NARROW if cols <= block.cols]
+    square = [(block, False) for block in _squares(problem, device)]
+    if narrow and problem.k < _LONG_SUM:
+        return narrow + square
+    if swapped := cols < min(rows, _FEW_COLUMNS) and not problem.groups:
+        rows, problem = cols, problem.swapped()
+    few = [(block, swapped) for block in FEW_ROWS[problem.rhs.layout] if rows <= block.rows]
+    return (few + narrow if cols < _FEW_COLUMNS else narrow + few) + square
+
+
+def _typical_rows(problem: MatmulProblem) -> int:
+    """The rows that one matrix of the right operand meets."""
+    if problem.groups is None or problem.groups.padded:
+        return problem.m
+    # Groups are uneven, and one that overflows a block has its weights packed again.
+    return min(problem.m, ceil_div(2 * problem.m, problem.batches))
+
+
+def _squares(problem: MatmulProblem, device: DeviceProperties) -> list[Block]:
+    """The largest block first. A work list cannot cut it, so there it must leave enough jobs."""
+    if problem.groups is None:
+        return list(SQUARE)
+    rows = problem.m * (problem.batches if problem.groups.padded else 1)
+
+    def too_large(block: Block) -> bool:
+        down = max(ceil_div(rows, block.rows), min(rows, problem.batches))
+        jobs = down * ceil_div(problem.n, block.cols)
+        return jobs < _JOBS_PER_CORE * device.sm_count and block != SQUARE[-1]
+
+    return sorted(SQUARE, key=too_large)
 
 
 def cache_blocked(problem: MatmulProblem, device: DeviceProperties) -> Algorithm:
-    """Six rows of two vectors, or of four where there are 32 SIMD registers."""
-    width = device.vector_bytes // sum_dtype(problem.dtype).itemsize
-    tile = Register(TileSize(6, width * (4 if device.vector_registers >= 32 else 2), 8), width)
-    partition = (
-        PartitionSize(4, 4, 4) if device.is_gpu else PartitionSize(43, 256 // tile.size.n, 32)
-    )
-    batch = WorkList() if problem.groups else Partitioned()
-    return Algorithm(batch, MultiStage(stages=1), CacheBlocked(partition), tile)
+    """The most promising of the CPU's compositions. A GPU runs a small one, slowly."""
+    return compose(*ranked(problem, device)[0], problem, device)

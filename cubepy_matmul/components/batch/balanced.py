@@ -1,8 +1,8 @@
 """Jobs that are cut to fit the problem and the cores."""
 
+import math
 from itertools import product
 from typing import NamedTuple
-import math
 
 from attrs import evolve, frozen
 
@@ -49,7 +49,7 @@ def best_cut(shape: tuple[int, int, int], tile: MatmulSize, extent: MatmulSize, 
 
 
 def _even_sizes(length: int, step: int, most: int, cores: int) -> set[int]:
-    """The sizes that cut `length` into the fewest equal parts, and into up to `cores` times more."""
+    """The sizes that cut `length` into the fewest equal parts, or into a few more for each core."""
     fewest = ceil_div(length, most // step * step or most)
     counts = range(fewest, fewest + 2 * cores)
     return {min(ceil_div(length, count * step) * step, most) for count in counts}

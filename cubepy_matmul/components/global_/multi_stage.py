@@ -83,7 +83,8 @@ class MultiStage:
                 slot = pipe.take()
                 if lead:
                     pipe.start(feed, job, step + lead)
-                sums.add(pipe.stages.at(slot), k)
+                upcoming = feed.preview(k + self.stages * core.extent.k, pipe.stages)
+                sums.add(pipe.stages.at(slot, upcoming), k)
                 sums.wait(0)
                 sums.settle(k)
                 if lead:

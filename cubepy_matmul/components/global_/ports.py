@@ -3,11 +3,18 @@
 from attrs import frozen
 
 from cubepy import Barrier, Comptime, InvalidConfigError, assume_non_negative, cube, select, struct
-from cubepy_matmul.components.global_.read.protocol import Cursor, Source, Transfer, Window
+from cubepy_matmul.components.global_.read.protocol import (
+    Cursor,
+    Previewing,
+    Source,
+    Transfer,
+    Window,
+)
 from cubepy_matmul.components.global_.read.scales import ScaleSource
 from cubepy_matmul.components.global_.write.protocol import Sink
 from cubepy_matmul.components.job import Job
 from cubepy_matmul.components.stage.core import Core
+from cubepy_matmul.components.stage.lookahead import Region
 from cubepy_matmul.components.stage.protocol import ScalePair, Slot, Staging
 from cubepy_std import StridedStageMemory
 
@@ -78,6 +85,11 @@ class Ports:
         return [source.staging for source in self.varying if source is not None]
 
     @property
+    def sharers(self) -> int:
+        """The cubes that fill one another's stages by multicast, this one included."""
+        return getattr(self.rhs, "cubes", 1)
+
+    @property
     def operand_transfers(self) -> frozenset[Transfer]:
         """The ways in which the operands travel."""
         return frozenset((self.lhs.transfer, self.rhs.transfer))
@@ -118,10 +130,10 @@ class Stages:
         return [memory.buffer(index) for memory in self.memories]
 
     @cube
-    def at(self, index: int) -> Slot:
+    def at(self, index: int, upcoming: tuple[Region, ...] = ()) -> Slot:
         """The same, as the stage level takes them."""
         lhs, rhs, *scales = self.buffers(index)
-        return Slot(lhs, rhs, tuple(scales))
+        return Slot(lhs, rhs, tuple(scales), upcoming)
 
 
 @frozen
@@ -145,6 +157,12 @@ class Feed:
         for cursor, how, stage in work:
             if how is not Transfer.TMA:
                 cursor.start(k, stage, None)
+
+    @cube
+    def preview(self, k: int, stages: Stages) -> tuple[Region, ...]:
+        """What the cursors that tell will load for `k`."""
+        pairs = zip(self.cursors, stages.memories, strict=True)
+        return tuple([c.preview(k, stage) for c, stage in pairs if isinstance(c, Previewing)])
 
     @cube
     def land(self, k: int, stages: Stages, slot: int) -> None:

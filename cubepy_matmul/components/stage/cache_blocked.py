@@ -1,10 +1,7 @@
 """The stage for a CPU: one unit, and a partition as large as its caches."""
 
-import os
 from collections.abc import Iterable
 from typing import Any, TypeGuard
-
-PK = int(os.environ.get("PK", 0))
 
 from attrs import evolve, frozen
 
@@ -24,15 +21,17 @@ from cubepy_matmul.components.job import Job
 from cubepy_matmul.components.operand import Format, Side
 from cubepy_matmul.components.seat import Seat
 from cubepy_matmul.components.sizes import PartitionSize, StageSize
+from cubepy_matmul.components.stage.lookahead import Lookahead
 from cubepy_matmul.components.stage.memory import lay_out
 from cubepy_matmul.components.stage.protocol import ScalePair, Slot, Staging, Sums
+from cubepy_matmul.components.tile.dot import Dot
 from cubepy_matmul.components.tile.dtypes import sum_dtype
 from cubepy_matmul.components.tile.protocol import TileMatmul
 from cubepy_matmul.components.tile.register import Register
-from cubepy_std import ContiguousTilingLayout, StridedStageMemory
+from cubepy_std import ContiguousTilingLayout
 
 #: The most bytes of sums that one unit may keep, on a CPU and on a GPU.
-_MAX_SUM_BYTES = (2**21, 2**14)
+MAX_SUM_BYTES, _MAX_SUM_BYTES_GPU = 2**21, 2**14
 
 
 @frozen
@@ -56,8 +55,9 @@ class CacheBlocked:
     def staging(
         self, side: Side, tile: TileMatmul, format: Format, buffers: int, device: DeviceProperties
     ) -> Staging:
-        sums = self.partition.mn * tile.size.mn * format.dtype.itemsize
-        if sums > (limit := _MAX_SUM_BYTES[device.is_gpu]):
+        lanes = tile.size.k if isinstance(tile, Dot) else 1
+        sums = self.partition.mn * tile.size.mn * lanes * format.dtype.itemsize
+        if sums > (limit := _MAX_SUM_BYTES_GPU if device.is_gpu else MAX_SUM_BYTES):
             raise UnavailableError(
                 f"{self.partition} of {tile} has {sums} bytes of sums, and {device.target} gives "
                 f"a unit {limit}; use a smaller partition"
@@ -85,37 +85,37 @@ class BlockedSums:
 
     @cube
     def add(self, slot: Slot, k: int) -> None:
-        lhs, rhs = slot.lhs, slot.rhs
-        tile = self.tile
+        tile, turns = self.tile, self._count(Side.LHS) * self._count(Side.RHS) * self._depth(k)
+        ahead = [Lookahead.over(region, turns) for region in slot.upcoming]
         for n in self.tiles(Side.RHS):
             live = self.job.cols.end - self.corner(0, n)[1]
             if _has_strips(tile) and live <= tile.size.n - tile.vector_size:
                 for strip in range(ceil_div(live, tile.vector_size)):
-                    self._add_panel(tile.strip, lhs, rhs, k, n, strip)
+                    self._add_panel(tile.strip, slot, ahead, k, n, strip)
             else:
-                self._add_panel(tile, lhs, rhs, k, n, 0)
+                self._add_panel(tile, slot, ahead, k, n, 0)
 
     @cube
     def _add_panel(
         self,
         part: TileMatmul,
-        lhs: StridedStageMemory,
-        rhs: StridedStageMemory,
+        slot: Slot,
+        ahead: list[Lookahead],
         k: int,
         n: int,
         strip: int,
     ) -> None:
         """Adds to a column of tiles, or to one strip of it if `part` is narrower than a tile."""
         strips, length = self.tile.size.n // part.size.n, part.accumulator.length
-        depth = min(ceil_div(self.job.depth.end - k, part.size.k), self.size.k)
         for m in self.tiles(Side.LHS):
             kept, sums = self._sums_of(m, n), part.accumulator.allocate(self.total.dtype, 1)
-            if PK:
-                for i in unroll(length):
-                    kept.at(i * strips + strip).prefetch()
+            for i in unroll(length):
+                kept.at(i * strips + strip).prefetch()
             sums.fill(0)
-            for step in rolled(range(depth), unroll=1):
-                left, right = lhs.tile(m, step), rhs.tile(n, step)
+            for step in rolled(range(self._depth(k))):
+                for lookahead in ahead:
+                    lookahead.advance()
+                left, right = slot.lhs.tile(m, step), slot.rhs.tile(n, step)
                 right = evolve(right, start=right.offset(strip * part.size.n, 0))
                 part.execute(
                     part.load(left, Side.LHS, 0), part.load(right, Side.RHS, 0), sums, 0, False
@@ -140,9 +140,7 @@ class BlockedSums:
 
     @cube
     def tiles(self, side: Side) -> Iterable[int]:
-        if side is Side.LHS:
-            return range(min(self.job.rows.steps(self.tile.size.m), self.size.m))
-        return range(min(self.job.cols.steps(self.tile.size.n), self.size.n))
+        return range(self._count(side))
 
     @cube
     def runs(self) -> Iterable[int]:
@@ -156,6 +154,18 @@ class BlockedSums:
     @cube
     def read(self, m: int, n: int, run: int) -> Vector[Any]:
         return self.tile.accumulator.read(self._sums_of(m, n), run)
+
+    @cube
+    def _count(self, side: Side) -> int:
+        """The rows of tiles, or the columns, that reach into the job."""
+        if side is Side.LHS:
+            return min(self.job.rows.steps(self.tile.size.m), self.size.m)
+        return min(self.job.cols.steps(self.tile.size.n), self.size.n)
+
+    @cube
+    def _depth(self, k: int) -> int:
+        """The tiles along K that reach into the job, in the stage that begins at `k`."""
+        return min(ceil_div(self.job.depth.end - k, self.tile.size.k), self.size.k)
 
     @cube
     def _sums_of(self, m: int, n: int) -> Array[Any]:

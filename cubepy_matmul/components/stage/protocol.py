@@ -10,6 +10,7 @@ from cubepy_matmul.components.job import Job
 from cubepy_matmul.components.operand import Format, ScaleView, Side
 from cubepy_matmul.components.seat import Seat
 from cubepy_matmul.components.sizes import PartitionSize, StageSize
+from cubepy_matmul.components.stage.lookahead import Region
 from cubepy_matmul.components.tile.protocol import TileMatmul
 from cubepy_std import StageMemoryConfig, StridedStageMemory, TilingLayout
 
@@ -45,11 +46,13 @@ class Slot:
         lhs: The left operand's.
         rhs: The right operand's.
         scales: A column of scales for each of the two whose scales vary along K, in that order.
+        upcoming: What the readers will load next, where they tell.
     """
 
     lhs: StridedStageMemory
     rhs: StridedStageMemory
     scales: tuple[StridedStageMemory, ...] = ()
+    upcoming: tuple[Region, ...] = ()
 
 
 class Sums(Protocol):

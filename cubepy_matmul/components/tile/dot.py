@@ -121,7 +121,7 @@ class DotSums:
 @cube
 def _total(lanes: Vector[Any]) -> Any:
     """The sum of the lanes, by halves."""
-    while len(lanes) > 1:
-        half = len(lanes) // 2
-        lanes = lanes.permuted(range(half)) + lanes.permuted(range(half, 2 * half))
-    return lanes[0]
+    half = len(lanes) // 2
+    if not half:
+        return lanes[0]
+    return _total(lanes.permuted(range(half)) + lanes.permuted(range(half, 2 * half)))

@@ -7,6 +7,7 @@ from attrs import frozen
 from cubepy import (
     Array,
     Barrier,
+    Comptime,
     DeviceProperties,
     InvalidConfigError,
     Vector,
@@ -19,13 +20,15 @@ from cubepy_matmul.components.global_.read.patch import Patch
 from cubepy_matmul.components.global_.read.protocol import Cursor, Route, Source, Transfer, Window
 from cubepy_matmul.components.global_.read.transposition import transposed
 from cubepy_matmul.components.operand import Operand, OperandView
-from cubepy import Comptime
 from cubepy_std import StridedStageMemory
+
+#: The most lines that are copied side by side.
+_TALLEST_STRIP = 6
 
 
 @frozen
 class Packer:
-    """One unit walks the operand in the order in which it lies, and prefetches as it goes.
+    """One unit walks the operand in the order in which it lies, and tells what comes next.
 
     It takes any operand: it converts, scales, gathers rows, and transposes in registers. If the
     stage skips the tiles outside the problem, as `CacheBlocked` does, so does the packer.
@@ -65,22 +68,24 @@ class PackingCursor:
 
     @cube
     def start(self, k: int, stage: StridedStageMemory, barrier: Barrier | None) -> None:
-        config, layout, window = stage.config, self.operand.layout, self.window
-        rows = clamp(window.rows.end - window.rows.start, 0, config.rows)
-        depth = clamp(window.depth.end - k, 0, config.cols)
-        patch = Patch.of(self.operand, window.batch, (window.rows.start, k), (rows, depth), config)
+        config, layout, patch = stage.config, self.operand.layout, self.preview(k, stage)
+        rows, depth = layout.in_memory_order(patch.lines, patch.length)
         lines, length = layout.in_memory_order(
             self._filled(rows, config.tile_rows, config.rows),
             self._filled(depth, config.tile_cols, config.cols),
         )
-        if layout is config.matrix_layout:
-            _copy(patch, stage, lines, length)
-        else:
-            _transpose(patch, stage, lines, length)
+        _pack(patch, stage, lines, length)
 
     @cube
     def land(self, k: int, stage: StridedStageMemory) -> None:
         pass
+
+    @cube
+    def preview(self, k: int, stage: StridedStageMemory) -> Patch:
+        config, window = stage.config, self.window
+        rows = clamp(window.rows.end - window.rows.start, 0, config.rows)
+        depth = clamp(window.depth.end - k, 0, config.cols)
+        return Patch.of(self.operand, window.batch, (window.rows.start, k), (rows, depth), config)
 
     @cube
     def _filled(self, live: int, tile: int, side: int) -> int:
@@ -89,42 +94,35 @@ class PackingCursor:
 
 
 @cube
-def _copy(patch: Patch, stage: StridedStageMemory, lines: int, length: int) -> None:
-    width, place = patch.width, patch.operand.layout.in_memory_order
-    for index in range(lines):
-        line = patch.line(index)
-        whole = line.length // width * width
-        for at in rolled(range(0, whole, width)):
-            line.prefetch(at)
-            stage.at(*place(index, at)).store(line.whole(at))
-        for at in rolled(range(whole, length, width)):
-            stage.at(*place(index, at)).store(line.padded(at))
-
-
-@cube
-def _transpose(patch: Patch, stage: StridedStageMemory, lines: int, length: int) -> None:
-    width, place = patch.width, patch.operand.layout.in_memory_order
-    side = stage.config.extents[0]
-    for first in range(0, lines, width):
-        strip = [patch.line(first + index) for index in range(width)]
+def _pack(patch: Patch, stage: StridedStageMemory, lines: int, length: int) -> None:
+    """Walks along several lines at once, so that their cache misses overlap."""
+    config, width, place = stage.config, patch.width, patch.operand.layout.in_memory_order
+    transposes = patch.operand.layout is not config.matrix_layout
+    height = width if transposes else _strip_height(config.tile_extents[0])
+    for first in range(0, lines, height):
+        strip = [patch.line(first + index) for index in range(height)]
         shortest = min([line.length for line in strip])
         for at in rolled(range(0, length, width)):
             if at + width <= shortest:
-                for line in strip:
-                    line.prefetch(at)
-                square = tuple([line.whole(at) for line in strip])
+                vectors = tuple([line.whole(at) for line in strip])
             else:
-                square = _padded_square(patch, first, at)
-            for index, vector in enumerate(transposed(square)):
-                if side % width == 0 or at + index < side:
+                vectors = _on_an_edge(patch, first, height, at)
+            for index, vector in enumerate(transposed(vectors) if transposes else vectors):
+                if not transposes:
+                    stage.at(*place(first + index, at)).store(vector)
+                elif config.extents[0] % width == 0 or at + index < length:
                     stage.at(*place(first, at + index)).store(vector)
 
 
+def _strip_height(tile_lines: int) -> int:
+    return max(height for height in range(1, _TALLEST_STRIP + 1) if tile_lines % height == 0)
+
+
 @cube
-def _padded_square(patch: Patch, first: int, at: int) -> tuple[Vector[Any], ...]:
-    """A square on an edge. It goes through memory so that its loop can stay rolled."""
+def _on_an_edge(patch: Patch, first: int, height: int, at: int) -> tuple[Vector[Any], ...]:
+    """A vector of each line, padded. They go through memory so that the loop can stay rolled."""
     width = patch.width
-    square = Array(patch.dtype, width * width)
-    for index in rolled(range(width)):
-        square.at(index * width).store(patch.line(first + index).padded(at))
-    return tuple([square.at(index * width).load(width) for index in range(width)])
+    padded = Array(patch.dtype, height * width)
+    for index in rolled(range(height)):
+        padded.at(index * width).store(patch.line(first + index).padded(at))
+    return tuple([padded.at(index * width).load(width) for index in range(height)])

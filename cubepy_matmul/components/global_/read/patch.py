@@ -1,5 +1,6 @@
 """The part of an operand that fills one stage, as the lines in which it lies in memory."""
 
+import math
 from typing import Any
 
 from attrs import frozen
@@ -7,21 +8,17 @@ from attrs import frozen
 from cubepy import (
     Array,
     DType,
+    Pointer,
     Tensor,
     Vector,
     assume_non_negative,
-    ceil_div,
     cube,
     f32,
     rolled,
     select,
 )
 from cubepy_matmul.components.operand import OperandView, widest_access
-from cubepy_std import MatrixLayout, StageMemoryConfig
-import os
-
-#: How far prefetches run ahead of loads. A CPU's own prefetcher loses track at each line's end.
-_PREFETCH_BYTES = int(os.environ.get("PF", 4096))
+from cubepy_std import StageMemoryConfig
 
 
 @frozen
@@ -38,7 +35,6 @@ class Patch:
         length: How many elements of each exist.
         dtype: The type that vectors are given in.
         width: The lanes in a vector.
-        lead: How many lines further on to prefetch.
     """
 
     operand: OperandView
@@ -50,7 +46,6 @@ class Patch:
     length: int
     dtype: DType
     width: int
-    lead: int
 
     @staticmethod
     @cube
@@ -65,22 +60,20 @@ class Patch:
         order, matrix = operand.layout.in_memory_order, operand.matrix(batch)
         first, start = order(*corner)
         lines, length = order(*size)
-        _, longest = order(config.rows, config.cols)
-        lead = ceil_div(_PREFETCH_BYTES, longest * matrix.dtype.itemsize)
-        if operand.layout is not config.matrix_layout:
-            lead = max(lead, config.vector_size)
-        return Patch(
-            operand,
-            batch,
-            matrix,
-            first,
-            start,
-            lines,
-            length,
-            config.dtype,
-            config.vector_size,
-            lead,
-        )
+        width = config.vector_size
+        if operand.scales is not None:
+            width = math.gcd(width, config.cols)  # so that no vector has two scales
+        return Patch(operand, batch, matrix, first, start, lines, length, config.dtype, width)
+
+    @property
+    def stored_dtype(self) -> DType:
+        """The type of the operand's elements."""
+        return self.matrix.dtype
+
+    @cube
+    def pointer(self, line: int, at: int) -> Pointer[Any]:
+        """Where an element lies, or would."""
+        return self.matrix.at(self.line(line).stored, self.start + at)
 
     @cube
     def line(self, index: int) -> "Line":
@@ -134,13 +127,6 @@ class Line:
         for lane in rolled(range(self.length - at)):
             lanes[lane] = patch.matrix[self.stored, patch.start + at + lane]
         return self._converted(lanes.at(0).load(patch.width), at)
-
-    @cube
-    def prefetch(self, at: int) -> None:
-        """Asks for the same place in a later line."""
-        patch = self.patch
-        if patch.operand.row_ids is None and _PREFETCH_BYTES:
-            patch.matrix.at(self.stored + patch.lead, patch.start + at).prefetch()
 
     @cube
     def _converted(self, values: Vector[Any], at: int) -> Vector[Any]:

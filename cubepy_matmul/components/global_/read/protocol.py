@@ -1,13 +1,14 @@
 """What a reader promises: it brings one operand from global memory to its stage."""
 
 from enum import Enum, auto
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from attrs import frozen
 
 from cubepy import Barrier, DeviceProperties, Schedule
 from cubepy_matmul.components.job import Span
 from cubepy_matmul.components.operand import Format, Operand
+from cubepy_matmul.components.stage.lookahead import Region
 from cubepy_matmul.components.stage.protocol import Staging
 from cubepy_std import StridedStageMemory
 
@@ -66,8 +67,20 @@ class Cursor(Protocol):
         ...
 
 
+@runtime_checkable
+class Previewing(Protocol):
+    """A cursor that tells what it will load, so that the stage level can prefetch it."""
+
+    def preview(self, k: int, stage: StridedStageMemory) -> Region:
+        """What `start` loads for `k`, which may lie past the window."""
+        ...
+
+
 class Source(Protocol):
-    """An operand that is bound to a reader: a record that is passed to the kernel."""
+    """An operand that is bound to a reader: a record that is passed to the kernel.
+
+    One that multicasts to the route's cubes says so with an attribute `cubes`.
+    """
 
     @property
     def transfer(self) -> Transfer:
