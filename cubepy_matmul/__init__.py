@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cubepy_matmul.algorithms.selection import STRATEGIES
+    from cubepy_matmul.algorithms.selection import STRATEGIES, Selection
     from cubepy_matmul.components import Algorithm
     from cubepy_matmul.components.epilogue import Epilogue, bias, gelu, relu, residual, scale, silu
     from cubepy_matmul.dense import linear, matmul
@@ -17,6 +17,7 @@ __all__ = [
     "Algorithm",
     "Epilogue",
     "Plan",
+    "Selection",
     "bias",
     "fused_experts",
     "gelu",

@@ -64,6 +64,10 @@ class Operands:
         if copied:
             handle = TensorHandle(shape, row_major(shape), dtype, Storage(name))
             tangled = may_overlap_itself(shape, array.strides, dtype.itemsize)
+        elif address % dtype.itemsize and layout.memory == HOST:
+            # Such are the weights of some safetensors files, which torch maps as they lie.
+            copied, handle = True, TensorHandle(shape, row_major(shape), dtype, Storage(name))
+            tangled = may_overlap_itself(shape, layout.strides)
         elif address % dtype.itemsize:
             raise ShapeError(
                 f"{name} holds {dtype.name} at address {address:#x}, which is not a multiple of "

@@ -14,7 +14,7 @@ from cubepy.runtime.records import parts_of, with_parts
 from cubepy.runtime.replay import Place, Replay, Step
 from cubepy.runtime.staging import DeviceCopies, Launches, NativeCopies
 from cubepy.runtime.streams import Streams
-from cubepy.runtime.switches import default_device
+from cubepy.runtime.switches import device_setting
 
 WORKSPACE_ALIGNMENT = 256
 
@@ -67,7 +67,7 @@ class Program:
                     "writes it; pass a writable array"
                 )
 
-        self._on_host, self._default_device = memory == HOST, default_device()
+        self._on_host, self._device_setting = memory == HOST, device_setting()
         self._answers = [
             (slot, places[other].slot, low, high, overlapped)
             for slot, handle in enumerate(handles)
@@ -93,12 +93,12 @@ class Program:
             mirrored = {slot: handle for slot, handle in enumerate(handles) if slot in used}
             changed = written & mirrored.keys()  # the workspace stays on the GPU
             self._launches = DeviceCopies(self._launches, client, mirrored, len(given), changed)
-        if copied := [slot for slot, operand in enumerate(given) if operand.copied]:
+        if copied := {slot: operand.layout for slot, operand in enumerate(given) if operand.copied}:
             self._launches = NativeCopies(self._launches, copied, written)
 
     def serves(self, addresses: list[int]) -> bool:
         """Whether what a signature leaves out is as it was: the default device, and overlaps."""
-        if self._on_host and default_device() != self._default_device:
+        if self._on_host and device_setting() != self._device_setting:
             return False
         for first, second, low, high, overlapped in self._answers:
             if (low < addresses[second] - addresses[first] < high) is not overlapped:

@@ -28,8 +28,8 @@ def describe_call(
 ) -> None:
     """Extend `key` by the values, and collect the arrays in them in the order of `map_leaves`."""
     for value in values:
-        if value is None:
-            key.append(None)
+        if value is None or value is False:
+            key.append(value)
         elif describe := _describer_of(kind := type(value)):
             signature, address = describe(value)
             key += signature, address & _LOW_BITS

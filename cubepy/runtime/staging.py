@@ -8,8 +8,9 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
+from cubepy.runtime.arrays import ArrayLayout
 from cubepy.runtime.client import Buffer, ComputeClient
-from cubepy.runtime.handle import TensorHandle
+from cubepy.runtime.handle import Storage, TensorHandle
 from cubepy.runtime.numpy_arrays import NUMPY
 from cubepy.runtime.strides import may_overlap_itself
 
@@ -23,21 +24,30 @@ _BUFFER_ALIGNMENT = 256
 
 @frozen
 class NativeCopies:
-    """Stands row-major copies in for NumPy arrays that are byte-swapped or misaligned."""
+    """Stands row-major copies in for host arrays that are byte-swapped or misaligned."""
 
     launches: Launches
-    copied: Collection[int]
+    copied: Mapping[int, ArrayLayout]
     written: Collection[int]
 
     def __call__(self, arrays: list[Any], addresses: list[int]) -> None:
-        copies = {}
-        for slot in self.copied:
-            copies[slot] = np.array(arrays[slot], arrays[slot].dtype.newbyteorder("="), order="C")
+        originals, copies = {}, {}
+        for slot, layout in self.copied.items():
+            array = originals[slot] = _as_numpy(arrays[slot], layout, addresses[slot])
+            copies[slot] = np.array(array, array.dtype.newbyteorder("="), order="C")
             addresses[slot] = NUMPY.describe(copies[slot])[1]
         self.launches(arrays, addresses)
         for slot, copy in copies.items():
             if slot in self.written:
-                arrays[slot][...] = copy
+                originals[slot][...] = copy
+
+
+def _as_numpy(array: Any, layout: ArrayLayout, address: int) -> NDArray[Any]:
+    if isinstance(array, np.ndarray):
+        return array
+    whole = TensorHandle(layout.shape, layout.strides, layout.dtype, Storage("a host array"))
+    start, end = whole.byte_span
+    return _elements(whole, (ctypes.c_char * (end - start)).from_address(address + start))
 
 
 @frozen

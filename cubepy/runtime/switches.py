@@ -3,6 +3,7 @@
 import os
 import shlex
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 
 from cubepy.errors import InvalidConfigError
@@ -30,6 +31,11 @@ def debug_level() -> Debug:
 def default_device() -> str | None:
     """`CUBEPY_DEVICE`: the device to use outside any `cubepy.use`."""
     return os.environ.get("CUBEPY_DEVICE") or None
+
+
+#: Gives a value that changes whenever `CUBEPY_DEVICE` does. Every call on host arrays asks, and
+#: `os.environ.get` takes 0.7 us to find that a variable is not set.
+device_setting = partial(vars(os.environ)["_data"].get, os.environ.encodekey("CUBEPY_DEVICE"))
 
 
 def cache_directory() -> Path:

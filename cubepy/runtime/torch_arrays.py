@@ -57,6 +57,8 @@ class TorchLibrary:
                 f"a tensor of shape {tuple(shape)} has no memory of its own, like a DTensor or one "
                 "whose storage was freed; pass a plain dense tensor"
             )
+        if self._torch.jit.is_tracing():
+            raise DTypeError("torch.jit.trace cannot record a kernel; use torch.export")
         if negated:
             raise DTypeError("a lazily negated tensor cannot be read; call its resolve_neg()")
         memory = HOST if device.type == HOST else str(device)

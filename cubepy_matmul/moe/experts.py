@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from attrs import evolve
-
 from cubepy import (
     DTypeError,
     Schedule,
@@ -93,7 +91,7 @@ def experts_routine(
     groups, rows = Groups(routing.expert_offsets), ids.size
     between = bf16 if gate_up.scales else tokens.values.dtype
 
-    gathered = evolve(matched(schedule, "hidden", tokens, gate_up), row_ids=routing.token_ids)
+    gathered = matched(schedule, "hidden", tokens, gate_up, routing.token_ids)
     projected = schedule.scratch((rows, 2 * width), between)
     schedule_grouped(schedule, gathered, gate_up, groups, projected, strategy)
 

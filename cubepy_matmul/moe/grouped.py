@@ -89,7 +89,7 @@ def grouped_routine(
         raise ShapeError(f"token_ids has shape {ids.shape}, and needs one axis")
     if ids is not None and ids.size and not rows.values.shape[0]:
         raise ShapeError(f"token_ids names {ids.size} rows of x, which has none")
-    rows = evolve(matched(schedule, "x", rows, weights), row_ids=ids)
+    rows = matched(schedule, "x", rows, weights, ids)
     shape = ((rows.values if ids is None else ids).shape[0], n)
     return _into_result(schedule, rows, weights, Groups(offsets), shape, out, out_dtype, strategy)
 

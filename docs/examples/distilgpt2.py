@@ -48,6 +48,9 @@ def swap_products(model: torch.nn.Module) -> int:
 def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL).eval()
+    # The checkpoint maps its weights at odd addresses, from which each call would copy them.
+    for weight in model.parameters():
+        weight.data = weight.data.clone()
     prompt = tokenizer(PROMPT, return_tensors="pt")
 
     def run() -> tuple[torch.Tensor, str]:

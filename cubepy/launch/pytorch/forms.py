@@ -7,9 +7,10 @@ disk cache means the same in another process.
 import json
 import sys
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import lru_cache, reduce
 from inspect import signature
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -17,12 +18,20 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from cubepy.errors import InvalidConfigError
+from cubepy.frontend.element_types import DType
 from cubepy.runtime.records import field_names
 
+F = TypeVar("F")
 Builder = Callable[[Sequence[Any]], Any]
 
 #: The classes, functions and other objects in forms. A compiled graph may name them at any time.
 _named: dict[str, object] = {}
+
+
+def _when_tracing(function: F) -> F:
+    """Has torch.compile run a function once, in place of tracing it, and keep its result."""
+    marked: F = torch.compiler.assume_constant_result(function)
+    return marked
 
 
 def form_of(value: object, tensors: list[Any]) -> str:
@@ -37,8 +46,8 @@ def form_of(value: object, tensors: list[Any]) -> str:
         return _json(guard_scalar(value))  # type: ignore[arg-type]
     if kind is tuple or kind is list:
         return _tagged("tuple", [form_of(item, tensors) for item in value])  # type: ignore[attr-defined]
-    if fields := _init_fields(kind):
-        parts = [form_of(getattr(value, field), tensors) for field in fields]
+    if _is_record(kind):
+        parts = [form_of(getattr(value, field), tensors) for field in _init_fields(kind)]
         return _tagged("record", [_name(kind, id(kind)), *parts])
     return _tagged("object", [_name(value, id(value))])
 
@@ -47,14 +56,18 @@ def _tagged(tag: str, parts: list[str]) -> str:
     return "[" + ",".join([_json(tag), *parts]) + "]"
 
 
-@torch.compiler.assume_constant_result
+@_when_tracing
 def _json(value: object) -> str:
     return json.dumps(value)
 
 
-@torch.compiler.assume_constant_result
+@_when_tracing
+def _is_record(kind: type) -> bool:
+    return field_names(kind) is not None
+
+
+@_when_tracing
 def _init_fields(kind: type) -> tuple[str, ...]:
-    """The fields that a record is built from; none for any other class."""
     return tuple(_keywords(kind))
 
 
@@ -64,14 +77,16 @@ def _keywords(kind: type) -> dict[str, str]:
     return {name: name for name in field_names(kind) or () if name in signature(kind).parameters}
 
 
-@torch.compiler.assume_constant_result
+@_when_tracing
 def _name(value: Any, identity: int) -> str:
     """An object's name, as JSON. Taking its `id` has torch.compile guard on the very object."""
-    if isinstance(value, torch.dtype):
-        path = str(value).replace(".", ":")
-    else:
-        owner = value if hasattr(value, "__qualname__") else type(value)
-        path = f"{owner.__module__}:{owner.__qualname__}"
+    if isinstance(value, np.dtype | torch.dtype):
+        # A numbered name would let a cached graph expect results of another type.
+        value = DType.of(value)
+    owner = value if hasattr(value, "__qualname__") else type(value)
+    path = f"{owner.__module__}:{owner.__qualname__}"
+    if isinstance(value, Enum):
+        path += f".{value.name}"
     name, count = path, 0
     if _at(path) is not value:
         name = f"{path}#0"

@@ -1,13 +1,26 @@
 """The calls under `torch.compile` and `torch.export`. Each must give the eager call's bits."""
 
+import copy
+
 import attrs
 import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from cubepy import GradientError, bf16, cube
-from cubepy_matmul import Epilogue, bias, gelu, linear, masked_linear, matmul, plan, residual, scale
+from cubepy import DTypeError, GradientError, bf16, cube
+from cubepy_matmul import (
+    Epilogue,
+    bias,
+    fused_experts,
+    gelu,
+    linear,
+    masked_linear,
+    matmul,
+    plan,
+    residual,
+    scale,
+)
 from cubepy_matmul.components import ColMajor
 from cubepy_std import dequantize, into_contiguous, quantize
 from tests.devices import on
@@ -84,7 +97,7 @@ def test_strategies_by_name_and_by_value(client):
     other = attrs.evolve(chosen, batch=attrs.evolve(chosen.batch, order=ColMajor()))
     counter = CompileCounterWithBackend("aot_eager")
     run = compiled(lambda a, b, strategy: matmul(a, b, strategy=strategy), counter)
-    for strategy in ("naive", chosen, attrs.evolve(chosen), other):
+    for strategy in ("naive", chosen, copy.deepcopy(chosen), other):
         assert_same(run(a, b, strategy), matmul(a, b, strategy=strategy))
     assert counter.frame_count == 3
 
@@ -152,6 +165,21 @@ def test_a_compiled_call_with_no_gradient_runs_and_then_says_so(name):
     assert_same(result, expected)
     with pytest.raises(GradientError, match="has no gradient"):
         result.sum().backward()
+
+
+def test_a_call_compiled_directly_writes_over_its_input():
+    hidden, *others = CALLS["fused_experts"][1](5)
+    expected = fused_experts(hidden, *others)
+    assert compiled(fused_experts)(hidden, *others, hidden) is hidden
+    assert_same(hidden, expected)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_jit_tracing_is_refused_even_after_an_eager_call():
+    a = random(24, 24)
+    matmul(a, a)
+    with pytest.raises(DTypeError, match="cannot record a kernel"):
+        torch.jit.trace(lambda a: matmul(a, a), a)
 
 
 def test_export():

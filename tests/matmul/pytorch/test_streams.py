@@ -52,3 +52,12 @@ def test_a_graph_replays_on_new_data_after_a_larger_call(client, name):
     graph.replay()
     assert_same(tree_leaves(result), tree_leaves(expected))
     assert not any(each.any() for each in bystanders)
+
+
+def test_tensors_at_odd_addresses():
+    memory = bytearray(4 * (9 * 24 + 9 * 40) + 1)
+    a, out = torch.frombuffer(memory, dtype=torch.float32, offset=1).split([9 * 24, 9 * 40])
+    a, out, b = a.view(24, 9).T, out.view(9, 40), random(24, 20)
+    a.copy_(random(9, 24))
+    assert_same(matmul(a, b, out[:, ::2]), matmul(random(9, 24), b))
+    assert not out[:, 1::2].any()
