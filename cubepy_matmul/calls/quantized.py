@@ -1,7 +1,10 @@
 """Reads the arguments that are arrays or `(values, scales)` pairs."""
 
+import math
 from numbers import Real
 from typing import Any
+
+from attrs import evolve
 
 from cubepy import (
     DTypeError,
@@ -96,28 +99,38 @@ def _expected(shape: tuple[int, ...]) -> str:
     )
 
 
-def quantized_scratch(schedule: Schedule, shape: tuple[int, ...]) -> Operand:
+def quantized_scratch(
+    schedule: Schedule, shape: tuple[int, ...], gathered: bool = False
+) -> Operand:
     """Room for E4M3 rows that TMA can read, with a scale for each 128 of a row."""
     *lines, k = shape
     values = schedule.scratch((*lines, ceil_div(k, 16) * 16), e4m3)[..., :k]
-    scales = schedule.scratch((*lines, ceil_div(k, SCALE_DEPTH)), f32)
+    rows, blocks = math.prod(lines), ceil_div(k, SCALE_DEPTH)
+    if schedule.device.is_gpu and not gathered:
+        # A step reads one scale of each row, so those lie together, aligned for any row count.
+        columns = schedule.scratch((blocks, ceil_div(rows, 4) * 4), f32)
+        scales = columns[:, :rows].T.reshape((*lines, blocks))
+    else:
+        scales = schedule.scratch((*lines, blocks), f32)
     return Operand(values, scales=Scales(scales, 1, by_depth=k > SCALE_DEPTH))
 
 
-def matched(schedule: Schedule, name: str, x: Operand, w: Operand) -> Operand:
-    """`x`, quantized if the weights are."""
+def matched(
+    schedule: Schedule, name: str, x: Operand, w: Operand, row_ids: TensorHandle | None = None
+) -> Operand:
+    """`x`, quantized if the weights are, and gathered by `row_ids` if those are given."""
     if x.scales is not None and w.scales is None:
         raise DTypeError(
             f"{name} is a (values, scales) pair but the weights are plain {w.values.dtype.name}; "
             f"quantize the weights, or dequantize {name}"
         )
     if x.scales is not None or w.scales is None:
-        return x
+        return evolve(x, row_ids=row_ids)
     require_array(name, x.values, (f32, bf16, f16))
-    quantized = quantized_scratch(schedule, x.values.shape)
+    quantized = quantized_scratch(schedule, x.values.shape, gathered=row_ids is not None)
     assert quantized.scales is not None
     quantize_into(schedule, x.values, quantized.values, quantized.scales.values, (1, SCALE_DEPTH))
-    return quantized
+    return evolve(quantized, row_ids=row_ids)
 
 
 def check_depth(name: str, x: Operand, weights: str, w: Operand) -> None:

@@ -34,6 +34,7 @@ from cubepy_matmul.components.global_ import (
     Cyclic,
     Distribution,
     GlobalMatmul,
+    InPlace,
     MultiStage,
     Ordered,
     Packer,
@@ -57,9 +58,9 @@ from cubepy_matmul.components.global_ import (
     Writer,
 )
 from cubepy_matmul.components.job import Job, Jobs, Span
-from cubepy_matmul.components.operand import Format, Operand, OperandView, Side
+from cubepy_matmul.components.operand import Format, Operand, OperandView, Scales, ScaleView, Side
 from cubepy_matmul.components.output import Output, OutputView
-from cubepy_matmul.components.problem import MatmulProblem
+from cubepy_matmul.components.problem import Groups, MatmulProblem
 from cubepy_matmul.components.seat import Seat
 from cubepy_matmul.components.sizes import (
     GlobalPartitionSize,
@@ -122,6 +123,8 @@ __all__ = [
     "GlobalMatmul",
     "GlobalOrder",
     "GlobalPartitionSize",
+    "Groups",
+    "InPlace",
     "Job",
     "Jobs",
     "LaneSums",
@@ -148,6 +151,8 @@ __all__ = [
     "Repacked",
     "Route",
     "RowMajor",
+    "ScaleView",
+    "Scales",
     "Seat",
     "Side",
     "Sink",

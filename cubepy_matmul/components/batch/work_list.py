@@ -16,8 +16,10 @@ from cubepy import (
     CubeCount,
     DeviceProperties,
     InvalidConfigError,
+    Schedule,
     SharedMemory,
     Tensor,
+    TensorHandle,
     Vector,
     assume_non_negative,
     ceil_div,
@@ -38,7 +40,7 @@ from cubepy_matmul.components.batch.order import GlobalOrder, SwizzleRowMajor
 from cubepy_matmul.components.batch.persistent import cluster_share
 from cubepy_matmul.components.job import Job, Span
 from cubepy_matmul.components.operand import in_kernel
-from cubepy_matmul.components.problem import MatmulProblem
+from cubepy_matmul.components.problem import Groups, MatmulProblem
 from cubepy_matmul.components.sizes import MatmulSize
 
 _LISTERS = 256
@@ -74,21 +76,10 @@ class WorkList:
         else:
             lines, height, others = problem.n, extent.n, problem.m
         across = ceil_div(others, extent.n if groups.along_rows else extent.m * self.cluster)
-        count = problem.batches
-        most = (
-            count * ceil_div(lines, height)
-            if groups.padded
-            else lines // height + min(count, lines)
-        )
-        items, listed = schedule.scratch((most, 4), i32), schedule.scratch((1,), i32)
-        lister = list_tiles.configure(overlap=True)
-        units = _LISTERS if schedule.device.is_gpu else 1
-        schedule.launch(
-            lister, 1, units, groups.bounds, items, listed, lines, height, groups.padded
-        )
+        listing = _listing(schedule, groups, problem.batches, lines, height)
         jobs = ListedJobs(
-            in_kernel(items),
-            in_kernel(listed),
+            in_kernel(listing.items),
+            in_kernel(listing.listed),
             others,
             across,
             problem.k,
@@ -97,10 +88,34 @@ class WorkList:
             groups.along_rows,
         )
         # A CPU hands cubes to its cores as they fall free, which evens out ragged groups.
-        clusters = most * across
+        clusters = listing.items.shape[0] * across
         if schedule.device.is_gpu:
             clusters = min(clusters, cubes.resident(self.cluster))
         cubes.launch(problem, jobs, CubeCount(clusters * self.cluster), self.cluster)
+
+
+@frozen
+class _Listing:
+    """A list of tiles in the workspace, and what it was made from."""
+
+    made_from: tuple[TensorHandle, bool, int, int]
+    items: TensorHandle
+    listed: TensorHandle
+
+
+def _listing(schedule: Schedule, groups: Groups, count: int, lines: int, height: int) -> _Listing:
+    """Lists the tiles, unless an earlier product of the schedule has the same ones."""
+    made_from = (groups.bounds, groups.padded, lines, height)
+    for note in schedule.notes:
+        if isinstance(note, _Listing) and note.made_from == made_from:
+            return note
+    most = count * ceil_div(lines, height) if groups.padded else lines // height + min(count, lines)
+    listing = _Listing(made_from, schedule.scratch((most, 4), i32), schedule.scratch((1,), i32))
+    units = _LISTERS if schedule.device.is_gpu else 1
+    arguments = (groups.bounds, listing.items, listing.listed, lines, height, groups.padded)
+    schedule.launch(list_tiles.configure(overlap=True), 1, units, *arguments)
+    schedule.notes.append(listing)
+    return listing
 
 
 @frozen

@@ -33,7 +33,7 @@ class Channel:
     Attributes:
         stages: The buffers.
         full: For each slot, a phase ends when it has been filled.
-        empty: For each slot, a phase ends when every cube of the cluster has read it.
+        empty: For each slot, a phase ends when every cube that shares it has read it.
         turns: For each team of consumers, if there are two, a phase ends when it may multiply.
         ports: What fills the slots.
         asynchronous: Whether `wgmma` reads them.
@@ -58,7 +58,7 @@ class Channel:
                 full[slot].init(
                     sum([1 if how is Transfer.TMA else PRODUCERS for how in ports.transfers])
                 )
-                empty[slot].init(planes * CUBE_CLUSTER_DIM)
+                empty[slot].init(planes * ports.sharers)
             if turns is not None:
                 for team in unroll(teams):
                     turns[team].init(planes)
@@ -94,7 +94,7 @@ class Channel:
 
     @cube
     def release(self, slot: int, seat: Seat) -> None:
-        """Tells every cube of the cluster that this plane has read a slot."""
+        """Tells every cube that fills a slot that this plane has read it."""
         if not self.asynchronous and Transfer.TMA in self.ports.transfers:
             fence_async_proxy()
         if not self.asynchronous or self.ports.scale_stagings:
@@ -126,8 +126,9 @@ class Channel:
 
     @cube
     def _arrive(self, slot: int, seat: Seat) -> None:
-        if seat.lane < CUBE_CLUSTER_DIM:
-            if CUBE_CLUSTER_DIM > 1:
+        # Without multicast nothing keeps a cube from running a lap ahead of its neighbour.
+        if seat.lane < self.ports.sharers:
+            if self.ports.sharers > 1:
                 self.empty[slot].arrive_at(seat.lane)
             else:
                 self.empty[slot].arrive()

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import pytest
 
 from cubepy import ComputeClient, InvalidConfigError, UnavailableError, gpu_properties
+from cubepy_matmul import grouped_linear
 from cubepy_matmul.components import (
     Algorithm,
     GlobalMatmul,
@@ -21,10 +23,12 @@ from cubepy_matmul.components import (
     TmaWriter,
     Transfer,
     Wgmma,
+    WorkList,
 )
 from cubepy_matmul.components.global_.ports import Ring
 from tests.devices import on
 from tests.matmul.components.parts import HOPPER, check, core, problem, small
+from tests.matmul.reference import F16, assert_product, random
 
 TMA, ASYNC, REGISTERS = TmaReader(), Reader(), Reader(transfer=Transfer.REGISTERS)
 #: More jobs than the emulator has SMs, each of more steps than a ring has stages.
@@ -96,6 +100,15 @@ def test_any_readers_with_mma(client: ComputeClient, loop: GlobalMatmul) -> None
 @pytest.mark.parametrize("loop", LOOPS, ids=str)
 def test_any_readers_with_wgmma(client: ComputeClient, loop: GlobalMatmul) -> None:
     check(with_wgmma(loop, cluster=2), SHAPE)
+
+
+@on("emulator:sm_90a", "emulator:sm_121")
+def test_cubes_that_share_no_stage_do_not_wait_for_each_other(client: ComputeClient) -> None:
+    x, w = random((40, 512), F16), random((1, 64, 512), F16)
+    loop = Specialized(TMA, ASYNC, stages=2)
+    algorithm = small(batch=WorkList(cluster=2), global_=loop)
+    result = grouped_linear(x, w, np.array([0, 20]), strategy=algorithm)
+    assert_product(result[:20], x[:20], w[0].T)
 
 
 @on("emulator:sm_80")
