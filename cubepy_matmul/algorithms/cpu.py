@@ -9,6 +9,7 @@ from cubepy_matmul.components import (
     BatchMatmul,
     CacheBlocked,
     Dot,
+    InPlace,
     MatmulProblem,
     MultiStage,
     Packer,
@@ -37,7 +38,9 @@ _FEW_COLUMNS = 8
 #: A shorter sum does not make up for storing a swapped output number by number.
 _LONG_SUM = 128
 #: The most tiles along a side of a partition.
-_MOST_TILES = 255
+_MOST_TILES = 128
+#: Each stage's sums are added to one running total, whose error grows with their count.
+_MOST_STEPS = 1024
 #: Groups' tiles differ in size, so a core needs several for all to finish together.
 _JOBS_PER_CORE = 4
 
@@ -52,6 +55,7 @@ class Block:
         depth: The terms of K in a stage.
         tile_rows: Rows of the tile, where the registers allow so many.
         dots: Whether the tile is a `Dot`, rather than a `Register`.
+        in_place: Whether the right operand is multiplied where it lies, rather than packed.
     """
 
     rows: int
@@ -59,6 +63,7 @@ class Block:
     depth: int
     tile_rows: int
     dots: bool = False
+    in_place: bool = False
 
     def __str__(self) -> str:
         kind = "dots" if self.dots else "registers"
@@ -81,11 +86,12 @@ class Block:
     def _tile(self, lanes: int, registers: int) -> TileMatmul:
         across = 4 if 4 * self.tile_rows <= registers else 2
         if self.dots:
-            return Dot(TileSize(self.tile_rows, across, lanes))
+            # Memory is at its fastest with eight lines read side by side.
+            return Dot(TileSize(self.tile_rows, 8 if self.tile_rows == 1 else across, lanes))
         lanes = min(lanes, self.cols)
         across = min(across, self.cols // lanes)
         rows = self.tile_rows if self.tile_rows * across <= registers else self.tile_rows // 2
-        return Register(TileSize(rows, across * lanes, lanes), lanes)
+        return Register(TileSize(rows, across * lanes, min(lanes, self.depth)), lanes)
 
 
 #: From the largest down. Each element that is packed feeds as many sums as the block is wide.
@@ -93,12 +99,16 @@ SQUARE = (Block(516, 512, 256, 6), Block(258, 256, 256, 6), Block(96, 128, 256, 
 #: For few rows, by whether the other operand is contiguous along K. Each has long lines of it.
 FEW_ROWS = {
     MatrixLayout.ROW_MAJOR: (
-        Block(1, 16, 512, 1, dots=True),
-        Block(4, 32, 512, 2, dots=True),
-        Block(8, 64, 512, 4, dots=True),
+        Block(1, 64, 2048, 1, dots=True, in_place=True),
+        Block(2, 64, 2048, 2, dots=True, in_place=True),
+        Block(12, 64, 1024, 4, dots=True, in_place=True),
         Block(_FEW_ROWS, 256, 256, 4),
     ),
-    MatrixLayout.COL_MAJOR: (Block(2, 2048, 16, 1), Block(_FEW_ROWS, 1024, 32, 4)),
+    MatrixLayout.COL_MAJOR: (
+        Block(1, 4096, 8, 1, in_place=True),
+        Block(8, 2048, 16, 4, in_place=True),
+        Block(_FEW_ROWS, 1024, 32, 4),
+    ),
 }
 #: For few columns, where the usual tile would be mostly padding.
 NARROW = (
@@ -124,7 +134,7 @@ def compose(
     else:
         slices = _slices(problem.swapped() if swapped else problem, stage, tile, device.sm_count)
         batch = SplitK(Balanced(), slices) if slices > 1 else Balanced()
-    loop = MultiStage(Packer(), Packer(), stages=1)
+    loop = MultiStage(Packer(), InPlace() if block.in_place else Packer(), stages=1)
     return Algorithm(Swapped(batch) if swapped else batch, loop, stage, tile)
 
 
@@ -154,7 +164,11 @@ def ranked(problem: MatmulProblem, device: DeviceProperties) -> list[tuple[Block
         return narrow + square
     if swapped := cols < min(rows, _FEW_COLUMNS) and not problem.groups:
         rows, problem = cols, problem.swapped()
-    few = [(block, swapped) for block in FEW_ROWS[problem.rhs.layout] if rows <= block.rows]
+    few = [
+        (block, swapped)
+        for block in FEW_ROWS[problem.rhs.layout]
+        if rows <= block.rows and (block.dots or problem.k <= block.depth * _MOST_STEPS)
+    ]
     return (few + narrow if cols < _FEW_COLUMNS else narrow + few) + square
 
 

@@ -12,6 +12,7 @@ from cubepy_matmul.components.global_.read.distribution import (
     Tilewise,
     VectorGrid,
 )
+from cubepy_matmul.components.global_.read.in_place import InPlace
 from cubepy_matmul.components.global_.read.packer import Packer
 from cubepy_matmul.components.global_.read.protocol import (
     Cursor,
@@ -37,6 +38,7 @@ __all__ = [
     "Cyclic",
     "Distribution",
     "GlobalMatmul",
+    "InPlace",
     "MultiStage",
     "Ordered",
     "Packer",

@@ -83,8 +83,7 @@ class MultiStage:
                 slot = pipe.take()
                 if lead:
                     pipe.start(feed, job, step + lead)
-                upcoming = feed.preview(k + self.stages * core.extent.k, pipe.stages)
-                sums.add(pipe.stages.at(slot, upcoming), k)
+                sums.add(feed.offer(k, pipe.stages, slot, k + self.stages * core.extent.k), k)
                 sums.wait(0)
                 sums.settle(k)
                 if lead:

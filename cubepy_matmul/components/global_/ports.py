@@ -5,6 +5,7 @@ from attrs import frozen
 from cubepy import Barrier, Comptime, InvalidConfigError, assume_non_negative, cube, select, struct
 from cubepy_matmul.components.global_.read.protocol import (
     Cursor,
+    Lending,
     Previewing,
     Source,
     Transfer,
@@ -14,7 +15,6 @@ from cubepy_matmul.components.global_.read.scales import ScaleSource
 from cubepy_matmul.components.global_.write.protocol import Sink
 from cubepy_matmul.components.job import Job
 from cubepy_matmul.components.stage.core import Core
-from cubepy_matmul.components.stage.lookahead import Region
 from cubepy_matmul.components.stage.protocol import ScalePair, Slot, Staging
 from cubepy_std import StridedStageMemory
 
@@ -130,10 +130,10 @@ class Stages:
         return [memory.buffer(index) for memory in self.memories]
 
     @cube
-    def at(self, index: int, upcoming: tuple[Region, ...] = ()) -> Slot:
+    def at(self, index: int) -> Slot:
         """The same, as the stage level takes them."""
         lhs, rhs, *scales = self.buffers(index)
-        return Slot(lhs, rhs, tuple(scales), upcoming)
+        return Slot(lhs, rhs, tuple(scales))
 
 
 @frozen
@@ -159,10 +159,12 @@ class Feed:
                 cursor.start(k, stage, None)
 
     @cube
-    def preview(self, k: int, stages: Stages) -> tuple[Region, ...]:
-        """What the cursors that tell will load for `k`."""
-        pairs = zip(self.cursors, stages.memories, strict=True)
-        return tuple([c.preview(k, stage) for c, stage in pairs if isinstance(c, Previewing)])
+    def offer(self, k: int, stages: Stages, slot: int, next_k: int) -> Slot:
+        """A full slot, with what cursors lend for `k` and what they will load for `next_k`."""
+        pairs = list(zip(self.cursors, stages.buffers(slot), strict=True))
+        lhs, rhs, *scales = [c.lend(k, s) if isinstance(c, Lending) else s for c, s in pairs]
+        upcoming = [c.preview(next_k, s) for c, s in pairs if isinstance(c, Previewing)]
+        return Slot(lhs, rhs, tuple(scales), tuple(upcoming))
 
     @cube
     def land(self, k: int, stages: Stages, slot: int) -> None:

@@ -26,8 +26,10 @@ from cubepy_matmul.components import (
     Balanced,
     CacheBlocked,
     Dot,
+    InPlace,
     MatmulSize,
     MultiStage,
+    Operand,
     Packer,
     Partitioned,
     PartitionSize,
@@ -65,6 +67,7 @@ PACKED = Algorithm(
     Register(TileSize(6, 16, 4), 4),
 )
 DOTS = evolve(PACKED, tile=Dot(TileSize(2, 4, 4)))
+IN_PLACE = MultiStage(InPlace(), InPlace(), stages=1)
 #: The emulator reports any read outside an operand, and of a stage's unwritten part.
 BOTH = on("cpu", "emulator:sm_80", gpu=False)
 
@@ -108,9 +111,10 @@ def test_a_packer_fills_all_of_a_stage_that_skips_nothing(client: ComputeClient)
 
 
 @BOTH
-def test_a_packer_applies_scales(client: ComputeClient) -> None:
+@pytest.mark.parametrize("strategy", [PACKED, evolve(DOTS, global_=IN_PLACE)])
+def test_scales_are_applied(client: ComputeClient, strategy: Algorithm) -> None:
     x, w = quantized(random((7, 261), F32), 1), quantized(random((133, 261), F32), 128)
-    product = linear(x, w, blank((7, 133), F32), strategy=PACKED)
+    product = linear(x, w, blank((7, 133), F32), strategy=strategy)
     assert error(product, dequantized(x, 1) @ dequantized(w, 128).T) < TOLERANCES["float32"]
 
 
@@ -128,6 +132,23 @@ def test_a_packer_gathers_rows_and_reads_a_bad_id_as_zeros(client: ComputeClient
 def test_a_packer_refuses_many_units() -> None:
     with pytest.raises(InvalidConfigError, match="one unit, and 64 read"):
         Packer().bind(problem().rhs, route())
+
+
+@BOTH
+def test_operands_are_multiplied_in_place(client: ComputeClient) -> None:
+    check(evolve(DOTS, global_=IN_PLACE), (7, 19, 45), BF16, result=F32)
+    check(evolve(PACKED, global_=IN_PLACE), (7, 37, 29), F32, (False, False))
+
+
+def test_in_place_cannot_transpose() -> None:
+    across = evolve(PACKED, global_=MultiStage(Packer(), InPlace(), stages=1))
+    with pytest.raises(InvalidConfigError, match="cannot transpose"):
+        across.check(problem(), processor(2))
+
+
+def test_in_place_needs_a_cache_blocked_stage() -> None:
+    with pytest.raises(InvalidConfigError, match="CacheBlocked"):
+        InPlace().bind(problem().rhs, route())
 
 
 @BOTH
@@ -189,6 +210,7 @@ def test_every_block_fits_every_processor(vector_bytes: int, registers: int, dty
     device, product = processor(8, vector_bytes, registers), problem(dtype=dtype)
     few = [block for blocks in cpu.FEW_ROWS.values() for block in blocks]
     for block in (*cpu.SQUARE, *cpu.NARROW, *few):
-        algorithm = cpu.compose(block, False, product, device)
-        algorithm.check(product, device)
+        seen = product if block.dots else evolve(product, rhs=Operand(product.rhs.values.T))
+        algorithm = cpu.compose(block, False, seen, device)
+        algorithm.check(seen, device)
         assert algorithm.tile.accumulator.length <= registers * 3 // 4

@@ -12,7 +12,6 @@ from cubepy import (
     InvalidConfigError,
     Vector,
     ceil_div,
-    clamp,
     cube,
     rolled,
 )
@@ -82,10 +81,7 @@ class PackingCursor:
 
     @cube
     def preview(self, k: int, stage: StridedStageMemory) -> Patch:
-        config, window = stage.config, self.window
-        rows = clamp(window.rows.end - window.rows.start, 0, config.rows)
-        depth = clamp(window.depth.end - k, 0, config.cols)
-        return Patch.of(self.operand, window.batch, (window.rows.start, k), (rows, depth), config)
+        return Patch.of(self.operand, self.window, k, stage.config)
 
     @cube
     def _filled(self, live: int, tile: int, side: int) -> int:

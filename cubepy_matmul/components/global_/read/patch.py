@@ -12,11 +12,13 @@ from cubepy import (
     Tensor,
     Vector,
     assume_non_negative,
+    clamp,
     cube,
     f32,
     rolled,
     select,
 )
+from cubepy_matmul.components.global_.read.protocol import Window
 from cubepy_matmul.components.operand import OperandView, widest_access
 from cubepy_std import StageMemoryConfig
 
@@ -49,17 +51,15 @@ class Patch:
 
     @staticmethod
     @cube
-    def of(
-        operand: OperandView,
-        batch: tuple[int, ...],
-        corner: tuple[int, int],
-        size: tuple[int, int],
-        config: StageMemoryConfig,
-    ) -> "Patch":
-        """The patch of `size` rows and columns from `corner` on, for a stage."""
-        order, matrix = operand.layout.in_memory_order, operand.matrix(batch)
-        first, start = order(*corner)
-        lines, length = order(*size)
+    def of(operand: OperandView, window: Window, k: int, config: StageMemoryConfig) -> "Patch":
+        """What a stage takes of a window, from `k` on."""
+        order, batch = operand.layout.in_memory_order, window.batch
+        matrix = operand.matrix(batch)
+        first, start = order(window.rows.start, k)
+        lines, length = order(
+            clamp(window.rows.end - window.rows.start, 0, config.rows),
+            clamp(window.depth.end - k, 0, config.cols),
+        )
         width = config.vector_size
         if operand.scales is not None:
             width = math.gcd(width, config.cols)  # so that no vector has two scales
@@ -118,10 +118,10 @@ class Line:
     def padded(self, at: int) -> Vector[Any]:
         """The vector from `at` on, with zeros for the elements that do not exist."""
         patch = self.patch
-        if at >= self.length:
-            return Vector.zeros(patch.dtype, patch.width)
         if at + patch.width <= self.length:
             return self.whole(at)
+        if at >= self.length:
+            return Vector.zeros(patch.dtype, patch.width)
         lanes = Array(patch.matrix.dtype, patch.width)
         lanes.at(0).store(Vector.zeros(lanes.dtype, patch.width))
         for lane in rolled(range(self.length - at)):

@@ -76,6 +76,15 @@ class Previewing(Protocol):
         ...
 
 
+@runtime_checkable
+class Lending(Protocol):
+    """A cursor that fills nothing, and stands in for the stage. Only `MultiStage` asks it to."""
+
+    def lend(self, k: int, stage: StridedStageMemory) -> StridedStageMemory:
+        """What to multiply in place of `stage`, for the window's columns from `k` on."""
+        ...
+
+
 class Source(Protocol):
     """An operand that is bound to a reader: a record that is passed to the kernel.
 

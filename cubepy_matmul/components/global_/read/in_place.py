@@ -1,0 +1,117 @@
+"""The reader that copies nothing."""
+
+from typing import Any, cast
+
+from attrs import evolve, field, frozen
+
+from cubepy import Barrier, DeviceProperties, InvalidConfigError, Pointer, Vector, cube
+from cubepy_matmul.components.global_.read.patch import Line, Patch
+from cubepy_matmul.components.global_.read.protocol import Cursor, Route, Source, Transfer, Window
+from cubepy_matmul.components.operand import Operand, OperandView
+from cubepy_std import StridedStageMemory
+from cubepy_std.stage import StridedTile
+
+
+@frozen
+class InPlace:
+    """Leaves the operand where it lies: a tile's loads go to global memory, and convert and scale.
+
+    It suits an operand whose elements are each used once or twice, as weights are by a few rows.
+    The operand must lie as the tile needs it: along K for a `Dot`, and for the right side of a
+    `Register` along N.
+    """
+
+    def check_available(self, device: DeviceProperties) -> None:
+        """Every device can run it."""
+
+    def bind(self, operand: Operand, route: Route) -> Source:
+        if not route.staging.skips_edges:
+            raise InvalidConfigError("InPlace takes a CacheBlocked stage; use Reader()")
+        if operand.layout is not route.format.layout:
+            raise InvalidConfigError(
+                f"InPlace cannot transpose: the operand is {operand.layout.value} and the tile "
+                f"needs it {route.format.layout.value}; use Packer()"
+            )
+        return LentSource(operand.view())
+
+
+@frozen
+class LentSource:
+    operand: OperandView
+
+    @property
+    def transfer(self) -> Transfer:
+        return Transfer.REGISTERS
+
+    @cube
+    def open(self, window: Window, unit: int) -> Cursor:
+        return LendingCursor(self.operand, window)
+
+
+@frozen
+class LendingCursor:
+    operand: OperandView
+    window: Window
+
+    @cube
+    def start(self, k: int, stage: StridedStageMemory, barrier: Barrier | None) -> None:
+        pass
+
+    @cube
+    def land(self, k: int, stage: StridedStageMemory) -> None:
+        pass
+
+    @cube
+    def lend(self, k: int, stage: StridedStageMemory) -> StridedStageMemory:
+        patch = Patch.of(self.operand, self.window, k, stage.config)
+        return _LentStage(stage.memory, stage.config, stage.layout, patch)
+
+
+@frozen
+class _LentStage(StridedStageMemory):
+    """A stage whose tiles lie in a patch of the operand."""
+
+    patch: Patch
+
+    @cube
+    def tile(self, row: int, col: int) -> StridedTile:
+        config = self.config
+        side = config.extents[1]
+        line, at = config.matrix_layout.in_memory_order(
+            row * config.tile_rows, col * config.tile_cols
+        )
+        return _LentTile(
+            config.dtype,
+            at,
+            side,
+            config.swizzle,
+            config.matrix_layout,
+            memory=self.memory,
+            patch=self.patch,
+            line=line,
+        )
+
+
+@frozen
+class _LentTile(StridedTile):
+    """A tile that begins at element `start` of the patch's line `line`."""
+
+    patch: Patch = field(kw_only=True)
+    line: int = field(kw_only=True)
+
+    @cube
+    def at(self, row: int, col: int) -> Pointer[Any]:
+        line, at = self.layout.in_memory_order(row, col)
+        return cast(Pointer[Any], _Place(self.patch.line(self.line + line), self.start + at))
+
+
+@frozen
+class _Place:
+    """What stands for a pointer into a lent tile. It can only be loaded from."""
+
+    line: Line
+    at: int
+
+    @cube
+    def load(self, count: int) -> Vector[Any]:
+        return evolve(self.line, patch=evolve(self.line.patch, width=count)).padded(self.at)
