@@ -11,7 +11,7 @@ from attrs import frozen
 from cubepy.runtime.bounded import BoundedCache
 from cubepy.runtime.handle import MAX_ALIGNMENT
 from cubepy.runtime.libraries import library_of
-from cubepy.runtime.records import parts_of, tagged
+from cubepy.runtime.records import field_names, parts_of, tagged
 
 _LOW_BITS = MAX_ALIGNMENT - 1
 _EXACT_TYPES = (int, str, Enum, type, FunctionType)
@@ -20,6 +20,8 @@ _describers: BoundedCache[Callable[[Any], tuple[Hashable, int]]] = BoundedCache(
 _exact: BoundedCache[bool] = BoundedCache(1024)
 #: By id, the immutable records that hold no array. Each is kept alive beside its key.
 _constants: BoundedCache[tuple[object, object]] = BoundedCache(1024)
+#: The fields of each class of records that has held an array, such as an epilogue.
+_holders: BoundedCache[tuple[str, ...]] = BoundedCache(256)
 _describer_of, _is_exact = _describers.get, _exact.get
 
 
@@ -44,6 +46,9 @@ def describe_call(
             describe_call(value, key, arrays, addresses)
         elif constant := _constants.get(id(value)):
             key.append(constant[1])
+        elif names := _holders.get(kind):
+            key.append(kind)
+            describe_call([getattr(value, name) for name in names], key, arrays, addresses)
         else:
             _describe_other(value, key, arrays, addresses)
 
@@ -62,6 +67,10 @@ def _describe_other(value: Any, key: list[object], arrays: list[Any], addresses:
         inner: list[object] = [kind, len(parts)]
         arrays_before = len(arrays)
         describe_call(parts.values(), inner, arrays, addresses)
+        if len(arrays) > arrays_before and (names := field_names(kind)):
+            _holders.put(kind, names)
+            key += kind, *inner[2:]
+            return
         token = frozenset([tuple(inner)])  # which, unlike a tuple, remembers its hash
         key.append(token)
         if len(arrays) == arrays_before and _is_immutable(value):

@@ -30,7 +30,7 @@ _named: dict[str, object] = {}
 
 def _when_tracing(function: F) -> F:
     """Has torch.compile run a function once, in place of tracing it, and keep its result."""
-    marked: F = torch.compiler.assume_constant_result(function)
+    marked: F = torch.compiler.assume_constant_result(function)  # type: ignore[no-untyped-call]
     return marked
 
 
