@@ -21,6 +21,8 @@ from cubepy_matmul.calls.results import (
 from cubepy_matmul.calls.shapes import linear_shapes, matmul_shapes
 from cubepy_matmul.components import Operand, Output
 
+_SEQUENCES = (list, tuple)
+
 
 def matmul(
     a: Any,
@@ -56,12 +58,14 @@ def matmul(
         UnavailableError: It can, but not on this device.
     """
     if type(a) in _SEQUENCES or type(b) in _SEQUENCES:
-        a, b = (np.asarray(x) if type(x) in _SEQUENCES else x for x in (a, b))
+        a, b = from_sequence(a), from_sequence(b)
     result = matmul_routine(a, b, out, out_dtype, strategy, tf32, epilogue)
     return result[()] if type(result) is np.ndarray and not result.ndim and out is None else result
 
 
-_SEQUENCES = (list, tuple)
+def from_sequence(operand: Any) -> Any:
+    """A NumPy array for nested lists or tuples, as `np.matmul` makes. Anything else is kept."""
+    return np.asarray(operand) if type(operand) in _SEQUENCES else operand
 
 
 def linear(

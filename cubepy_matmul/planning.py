@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from attrs import frozen
 
 import cubepy
-from cubepy import DeviceProperties, InvalidConfigError, Routine, Schedule, Tuning
+from cubepy import DeviceProperties, DTypeError, InvalidConfigError, Routine, Schedule, Tuning
 from cubepy_matmul.algorithms.selection import Selection, choose, every_candidate, tuning_key
 from cubepy_matmul.components import Algorithm, MatmulProblem
 from cubepy_matmul.components.batch.launcher import matmul_kernel
-from cubepy_matmul.dense import linear, linear_routine, matmul, matmul_routine
+from cubepy_matmul.dense import from_sequence, linear, linear_routine, matmul, matmul_routine
 from cubepy_matmul.moe.experts import experts_routine, fused_experts
 from cubepy_matmul.moe.grouped import grouped_linear, grouped_routine, masked_linear, masked_routine
 
@@ -83,23 +83,27 @@ def _others(selection: Selection) -> str:
     lines = [f"not chosen for {selection.problem}:"]
     for name, outcome in selection.alternatives().items():
         if isinstance(outcome, Algorithm):
-            ours, theirs = cycles.get(selection.name), cycles[name]
             if outcome == selection.algorithm:
                 continue
-            ratio = (
-                f"; its estimate is {theirs / ours:.2f} of the choice's" if ours and theirs else ""
-            )
-            outcome = f"can run, but {selection.reason} prefers {selection.name}{ratio}"
+            outcome = f"can run, but {selection.reason} prefers {selection.name}"
+            if (ours := cycles.get(selection.name)) and (theirs := cycles[name]):
+                outcome += f"; its estimate is {theirs / ours:.2f} of the choice's"
         lines.append(f"  {name}: {outcome}")
     return "\n".join(lines)
 
 
 def _bound(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Routine, dict[str, Any]]:
     """The routine that some arguments are for, and all its arguments by name."""
-    named = bool(args) and inspect.isfunction(args[0]) and args[0] in _ROUTINES
-    call, args = (args[0], args[1:]) if named else (matmul, args)
+    call, args = (args[0], args[1:]) if args and callable(args[0]) else (matmul, args)
+    if call not in _ROUTINES:
+        raise DTypeError(
+            f"{getattr(call, '__name__', call)} is not one of cubepy_matmul's products; "
+            f"name one of {', '.join(known.__name__ for known in _ROUTINES)}"
+        )
     bound = inspect.signature(call).bind(*args, **kwargs)
     bound.apply_defaults()
+    if call is matmul:
+        bound.arguments.update({name: from_sequence(bound.arguments[name]) for name in ("a", "b")})
     return _ROUTINES[call], bound.arguments
 
 

@@ -63,7 +63,8 @@ def ranked(problem: MatmulProblem, device: DeviceProperties) -> Iterator[Estimat
     # Fragments that are widened, or that wait for their stage in registers, need the room too.
     lean = problem.dtype.bits in (16, 32) or problem.dtype.is_integer
     large = _LARGE if lean and device.has(Feature.COPY_ASYNC) else ()
-    for shape in (*large, *_MEDIUM[problem.dtype is f64 :], *SMALL):
+    medium = _MEDIUM[1:] if problem.dtype is f64 else _MEDIUM
+    for shape in (*large, *medium, *SMALL):
         tensor_cores = shape.rows * shape.cols / (4 if problem.dtype is f64 else 16)
         shared_memory = shape.rows * (shape.across + 1) + shape.cols * (shape.down + 1)
         yield from estimates(shape, tensor_cores + shared_memory / 2, problem, device)

@@ -109,11 +109,13 @@ def select(
         return choose(problem, device, preferred)
     if isinstance(strategy, Algorithm):
         return Selection(problem, device, strategy, "an Algorithm", "the caller", preferred)
-    compose, name = (
-        (STRATEGIES[strategy], strategy) if isinstance(strategy, str) else (strategy, "")
-    )
-    algorithm = compose(problem, device)
-    return Selection(problem, device, algorithm, name or "a strategy", "the caller", preferred)
+    if isinstance(strategy, str):
+        algorithm = STRATEGIES[strategy](problem, device)
+        return Selection(problem, device, algorithm, strategy, "the caller", preferred)
+    algorithm = strategy(problem, device)
+    if not isinstance(algorithm, Algorithm):
+        raise DTypeError(f"the strategy {strategy!r} gave {algorithm!r}; return an Algorithm")
+    return Selection(problem, device, algorithm, "a strategy", "the caller", preferred)
 
 
 def check_strategy(strategy: object) -> None:
@@ -122,9 +124,11 @@ def check_strategy(strategy: object) -> None:
         raise InvalidConfigError(
             f"there is no strategy {strategy!r}; use an Algorithm or one of {', '.join(STRATEGIES)}"
         )
-    if not (strategy is None or isinstance(strategy, Algorithm | str) or callable(strategy)):
+    composes = callable(strategy) and not isinstance(strategy, type)
+    if not (strategy is None or isinstance(strategy, Algorithm | str) or composes):
         raise DTypeError(
-            f"strategy is a {type(strategy).__name__}; use an Algorithm or a key of STRATEGIES"
+            f"strategy is {strategy!r:.80}; use an Algorithm, a key of STRATEGIES, "
+            "or a function from a problem and a device to an Algorithm"
         )
 
 

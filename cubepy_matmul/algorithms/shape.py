@@ -94,11 +94,11 @@ class Shape:
     def writer(self, problem: MatmulProblem, device: DeviceProperties, tma: bool) -> Writer:
         """The fastest writer for tensor cores' sums."""
         seen = self.view(problem)
-        # Four-byte sums already fill whole sectors as they lie in registers.
         if self.slices > 1 or seen.out.values.strides[-1] != 1 or seen.ragged_columns:
             return UnitWriter()
         if tma and device.has(Feature.TMA) and not store_obstacle(seen):
             return TmaWriter(buffers=1 if problem.scaled else 2)  # scales take the other's room
+        # Four-byte sums already fill whole sectors as they lie in registers.
         return UnitWriter() if seen.out.values.dtype.itemsize >= 4 else PlaneWriter()
 
 
@@ -115,6 +115,6 @@ def _reader(
     ready = operand.format == tile.format(side, problem.dtype, operand.layout, device)
     if ready and (not tma_obstacle(operand) if tma else operand.stored.alignment == 16):
         return fast
-    # Weights are used as they are stored, and a copy leaves too many batch axes as many.
+    # Checkpoints' weights are never copied, and even in a copy TMA reaches only three batch axes.
     packable = not (problem.groups or problem.scaled) and len(operand.axes) <= 3
     return Repacked(fast) if packable and reuse > _REPACK_REUSE else Reader()

@@ -1,9 +1,9 @@
 """Reads the arguments that are arrays or `(values, scales)` pairs."""
 
 import math
-from numbers import Real
 from typing import Any
 
+import numpy as np
 from attrs import evolve
 
 from cubepy import (
@@ -53,7 +53,7 @@ def read_operand(
             f"{name} is {values.dtype.name} but has no scales; pass (values, scales) of e4m3, "
             f"with scales of shape {_expected(values.shape)}"
         )
-    if isinstance(parts[1], Real):
+    if isinstance(parts[1], int | float | np.generic):
         scales = schedule.scratch((1,), f32)
         schedule.launch(_put, 1, 1, scales, float(parts[1]))
     else:
@@ -82,7 +82,7 @@ def _read_scales(name: str, shape: tuple[int, ...], scales: TensorHandle) -> Sca
     if given in forms:
         down, across, shared = forms[given]
         return Scales(scales.reshape((*stack, down, across)), shared, by_depth=across > 1)
-    if scales.size == 1 and scales.ndim <= len(shape):
+    if scales.size == 1:
         return Scales(scales.reshape((1, 1)).broadcast_to((*stack, 1, 1)), 0, by_depth=False)
     raise ShapeError(
         f"the scales of {name} have shape {scales.shape}, but values of shape {shape} "
@@ -91,7 +91,9 @@ def _read_scales(name: str, shape: tuple[int, ...], scales: TensorHandle) -> Sca
 
 
 def _expected(shape: tuple[int, ...]) -> str:
-    *stack, rows, k = (1, *shape) if len(shape) == 1 else shape
+    if len(shape) == 1:
+        return f"{(ceil_div(shape[0], SCALE_DEPTH),)} for blocks of 128, or one number"
+    *stack, rows, k = shape
     blocks, depth = ceil_div(rows, SCALE_DEPTH), ceil_div(k, SCALE_DEPTH)
     return (
         f"{(*stack, blocks, depth)} for blocks of 128 x 128, {(*stack, rows, depth)} for blocks "

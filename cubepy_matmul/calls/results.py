@@ -9,7 +9,16 @@ import numpy as np
 
 from cubepy import DType, DTypeError, Schedule, ShapeError, TensorHandle
 from cubepy_matmul.calls.dtypes import require_array, result_dtype
-from cubepy_matmul.components.epilogue import Epilogue
+from cubepy_matmul.components.epilogue import (
+    Epilogue,
+    Step,
+    bias,
+    gelu,
+    relu,
+    residual,
+    scale,
+    silu,
+)
 from cubepy_std import copy_into
 
 #: What `epilogue=` takes: an `Epilogue`, a `@cube` function of the value, or several in order.
@@ -77,12 +86,19 @@ def broadcast_epilogue(epilogue: Epilogue, shape: tuple[int, ...]) -> Epilogue:
             ) from None
 
     for step in epilogue.steps:
-        try:
-            inspect.signature(step.function).bind(None, *step.operands)
-        except TypeError:
-            raise DTypeError(
-                f"the epilogue {getattr(step.function, '__name__', step.function)} "
-                f"does not take a value and "
-                f"{len(step.operands)} more arguments; call a ready-made one, as in gelu()"
-            ) from None
+        _check_step(step)
     return epilogue.map(fit)
+
+
+def _check_step(step: Step) -> None:
+    name = getattr(step.function, "__name__", step.function)
+    if step.function in (bias, residual, scale, relu, gelu, silu):
+        parameters = ", ".join(inspect.signature(step.function).parameters)
+        raise DTypeError(f"{name} makes an epilogue; call it, as in {name}({parameters})")
+    try:
+        inspect.signature(step.function).bind(None, *step.operands)
+    except TypeError:
+        raise DTypeError(
+            f"the epilogue {name} does not take a value and {len(step.operands)} more arguments; "
+            f"give it its arrays and numbers with Epilogue.of({name}, ...)"
+        ) from None

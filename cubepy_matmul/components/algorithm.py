@@ -4,9 +4,10 @@ from enum import Enum
 
 from attrs import NOTHING, fields, frozen, has
 
-from cubepy import DeviceProperties, InvalidConfigError, Schedule
+from cubepy import DeviceProperties, Schedule
 from cubepy_matmul.components.batch.launcher import CubeLauncher
 from cubepy_matmul.components.batch.protocol import BatchMatmul
+from cubepy_matmul.components.fields import check_fields
 from cubepy_matmul.components.global_.protocol import GlobalMatmul
 from cubepy_matmul.components.problem import MatmulProblem
 from cubepy_matmul.components.sizes import MatmulSize
@@ -34,13 +35,7 @@ class Algorithm:
     tile: TileMatmul
 
     def __attrs_post_init__(self) -> None:
-        for level, protocol in Algorithm.__annotations__.items():
-            part = getattr(self, level)
-            members = [name for name in vars(protocol) if not name.startswith("_")]
-            if missing := [name for name in members if not hasattr(part, name)]:
-                raise InvalidConfigError(
-                    f"{level}={part!r} is not a {protocol.__name__}: it lacks {', '.join(missing)}"
-                )
+        check_fields(self)
         self.stage.check(self.tile)
 
     def check_available(self, device: DeviceProperties) -> None:

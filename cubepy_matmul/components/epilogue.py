@@ -42,8 +42,12 @@ class Epilogue:
             )
         return Epilogue((Step(function, operands),))
 
-    def __or__(self, then: "Epilogue") -> "Epilogue":
-        return Epilogue(self.steps + then.steps)
+    def __or__(self, then: "Epilogue | Callable[..., Any]") -> "Epilogue":
+        last = then if isinstance(then, Epilogue) else Epilogue.of(then)
+        return Epilogue(self.steps + last.steps)
+
+    def __ror__(self, first: Callable[..., Any]) -> "Epilogue":
+        return Epilogue.of(first) | self
 
     def map(self, change: Callable[[Any], Any]) -> "Epilogue":
         """The same functions, with `change` applied to each of their operands."""

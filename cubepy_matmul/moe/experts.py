@@ -76,10 +76,8 @@ def experts_routine(
     strategy: StrategyLike,
 ) -> TensorHandle:
     tokens = read_operand(schedule, "hidden", require_array("hidden", hidden, _ACTIVATIONS), ndim=2)
-    gate_up, down = (
-        read_operand(schedule, "w13", w13, ndim=3),
-        read_operand(schedule, "w2", w2, ndim=3),
-    )
+    gate_up = read_operand(schedule, "w13", w13, ndim=3)
+    down = read_operand(schedule, "w2", w2, ndim=3)
     weights = require_array("topk_weights", topk_weights, (*_ACTIVATIONS, f64))
     ids = require_array("topk_ids", topk_ids)
     local = None if expert_map is None else require_array("expert_map", expert_map)

@@ -99,6 +99,7 @@ def preferred_entries(problem: MatmulProblem, device: DeviceProperties) -> tuple
     if not problem.scaled or not device.has(Feature.COPY_ASYNC) or device.has(Feature.WGMMA):
         return ()
     entries = {"MOE_E4M3_GU": MOE_E4M3_GU, "MOE_E4M3_DN": MOE_E4M3_DN}
-    names = list(entries)[:: 1 if problem.lhs.row_ids is not None else -1]
+    # In a layer, only the rows of gate and up are gathered.
+    names = list(entries if problem.lhs.row_ids is not None else reversed(entries))
     names.sort(key=lambda name: not entries[name].fits(problem.n, problem.k))
     return tuple(Candidate(name, entries[name]) for name in names)

@@ -61,6 +61,18 @@ def test_relu_keeps_nan_and_silu_follows(client):
     assert error(np.delete(result, 3, axis=0), positive / (1 + np.exp(-positive))) < 2e-6
 
 
+def test_a_bare_function_combines_on_either_side():
+    @cube
+    def negated(value: float) -> float:
+        return -value
+
+    a = np.ones((4, 4), F32)
+    assert (matmul(a, a, epilogue=negated | relu()) == 0).all()
+    assert (matmul(a, a, epilogue=relu() | negated) == -4).all()
+    with pytest.raises(TypeError, match="not int"):
+        relu() | 3
+
+
 def test_the_residual_may_be_out(client):
     a, b, c = random((24, 16), F32), random((16, 40), F32), random((24, 40), F32)
     expected = wide(a) @ wide(b) + c
@@ -88,6 +100,8 @@ def test_integer_sums_can_be_scaled_to_floats(client):
         (bias(np.ones(5, F32)), ValueError, r"shape \(5,\).*\(4, 4\)"),
         (bias("row"), TypeError, "not a str"),
         (gelu, TypeError, r"as in gelu\(\)"),
+        (relu() | bias, TypeError, r"as in bias\(row\)"),
+        (leaky, TypeError, r"Epilogue.of\(leaky, ...\)"),
         ("gelu", TypeError, "@cube function or an Epilogue"),
     ],
 )

@@ -102,6 +102,11 @@ def test_scales_of_any_float_type(client, dtype):
     assert (wide(linear(x, w)) == 144).all()
 
 
+@pytest.mark.parametrize("scale", [2, BF16(2), np.full((1, 1), 2, F32)])
+def test_one_number_scales_everything_however_it_is_held(scale):
+    assert (wide(linear((ones(256), scale), (ones(4, 256), scale))) == 1024).all()
+
+
 X = (ones(3, 256), np.ones((3, 2), F32))
 
 
@@ -115,6 +120,7 @@ X = (ones(3, 256), np.ones((3, 2), F32))
         (X, (np.ones((576, 256), F16), np.ones((5, 2), F32)), TypeError, r"w\[0\] is f16"),
         (X, (ones(576, 256), np.ones((5, 2), np.int32)), TypeError, r"w\[1\] is i32"),
         (X, (ones(576, 128), np.ones((5, 1), F32)), ValueError, "256 and 128"),
+        ((ones(256), np.ones(3, F32)), X, ValueError, r"\(3,\).*shape \(2,\) for blocks"),
         (X, (ones(576, 256),), TypeError, "1 parts"),
         (np.ones((3, 4), F16), np.ones((2, 5, 4), F16), ValueError, "needs 2 axes"),
     ],

@@ -39,6 +39,19 @@ def test_a_small_output_with_deep_sums_splits_k():
     assert isinstance(on_hopper(256, 256, 65536).algorithm.batch, SplitK)
 
 
+def test_a_choice_that_splits_k_can_be_split_again():
+    a, b = random((16, 60000), F32), random((60000, 16), F32)
+    with cubepy.use("cpu"):
+        twice = evolve(plan(a, b).algorithm, batch=SplitK(SplitK(Partitioned(), 3), 2))
+        for strategy in ("split_k", twice):
+            assert_product(matmul(a, b, blank((16, 16), F32), strategy=strategy), a, b)
+
+
+def test_only_products_can_be_planned():
+    with pytest.raises(TypeError, match=r"dot is not one of.*linear"):
+        plan(np.dot, np.ones(2), np.ones(2))
+
+
 def test_few_rows_swap_the_operands():
     assert isinstance(on_hopper(16, 14336, 4096).algorithm.batch, Swapped)
 

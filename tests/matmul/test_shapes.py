@@ -38,6 +38,7 @@ def test_two_vectors_give_a_scalar(client):
 
 def test_lists_are_arrays():
     assert matmul([[1.0, 2.0]], [[3.0], [4.0]]).tolist() == [[11.0]]
+    assert plan([[1.0, 2.0]], [[3.0], [4.0]]).selections[0].problem.k == 2
 
 
 def test_unusual_strides(client):
@@ -149,7 +150,9 @@ ONES = np.ones((4, 4), F32)
         (ONES, "ones", {}, TypeError, "b is a str"),
         (ONES, np.ones((4, 5), F32), {}, ValueError, r"out has shape \(4, 4\).*\(4, 5\)"),
         (ONES, ONES, {"out_dtype": F16}, TypeError, "out is f32 but out_dtype is f16"),
-        (ONES, ONES, {"strategy": 3}, TypeError, "strategy is a int"),
+        (ONES, ONES, {"strategy": 3}, TypeError, "strategy is 3"),
+        (ONES, ONES, {"strategy": Wgmma}, TypeError, "strategy is <class.*use an Algorithm"),
+        (ONES, ONES, {"strategy": lambda *_: None}, TypeError, "gave None; return an Algorithm"),
         (ONES, ONES, {"strategy": "hopper"}, cubepy.UnavailableError, "sm_90a"),
     ],
 )

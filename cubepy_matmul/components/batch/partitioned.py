@@ -38,10 +38,8 @@ class Partitioned:
         require_cluster(self.cluster, device)
 
     def launch(self, problem: MatmulProblem, cubes: CubeLauncher) -> None:
-        grid, (down, across, deep) = (
-            TileGrid.of(problem, cubes.extent, self.cluster),
-            self.partition,
-        )
+        grid = TileGrid.of(problem, cubes.extent, self.cluster)
+        down, across, deep = self.partition
         plan = CubeCountPlan.of(
             (problem.m, problem.n, problem.batches),
             (cubes.extent.m * down, cubes.extent.n * across, deep),

@@ -47,7 +47,7 @@ class SplitK:
 
     Attributes:
         batch: Divides the slices' tiles among cubes.
-        slices: The most slices. A shallow problem takes fewer.
+        slices: The most slices. A shallow problem takes fewer, and one that is split already none.
     """
 
     batch: BatchMatmul
@@ -61,11 +61,11 @@ class SplitK:
         self.batch.check_available(device)
 
     def launch(self, problem: MatmulProblem, cubes: CubeLauncher) -> None:
-        if problem.groups is not None or problem.slice_depth:
-            raise InvalidConfigError("SplitK takes a dense problem that is not split already")
+        if problem.groups is not None:
+            raise InvalidConfigError("SplitK takes a dense product; for groups, use WorkList()")
         step = math.lcm(cubes.extent.k, SCALE_DEPTH if problem.scaled else 1)
         depth = ceil_div(problem.k, self.slices * step) * step
-        if depth >= problem.k:
+        if depth >= problem.k or problem.slice_depth:
             self.batch.launch(problem, cubes)
             return
         shape = (*problem.batch_shape, ceil_div(problem.k, depth))

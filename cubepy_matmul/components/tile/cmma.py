@@ -14,6 +14,7 @@ from cubepy import (
     cmma,
     cube,
 )
+from cubepy_matmul.components.fields import check_fields
 from cubepy_matmul.components.operand import Format, Side
 from cubepy_matmul.components.sizes import TileSize
 from cubepy_matmul.components.tile.accumulator import TensorCoreSums
@@ -36,6 +37,7 @@ class Cmma:
     swizzles = (SwizzleMode.NONE,)
 
     def __attrs_post_init__(self) -> None:
+        check_fields(self)
         if self.size.m != 16 or self.size.n % 16:
             raise InvalidConfigError(
                 f"a cmma tile has 16 rows and a multiple of 16 columns, "

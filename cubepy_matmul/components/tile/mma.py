@@ -25,6 +25,7 @@ from cubepy import (
     tf32,
     unroll,
 )
+from cubepy_matmul.components.fields import check_fields
 from cubepy_matmul.components.operand import Format, Side
 from cubepy_matmul.components.sizes import TileSize
 from cubepy_matmul.components.tile.accumulator import TensorCoreSums
@@ -59,6 +60,7 @@ class Mma:
     swizzles = tuple(SwizzleMode)
 
     def __attrs_post_init__(self) -> None:
+        check_fields(self)
         if self.size.m != 16 or self.size.n % 8:
             raise InvalidConfigError(
                 f"an mma tile has 16 rows and a multiple of 8 columns, not {self.size.m} x "

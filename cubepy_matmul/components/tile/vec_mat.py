@@ -15,6 +15,7 @@ from cubepy import (
     plane_shuffle_xor,
     select,
 )
+from cubepy_matmul.components.fields import check_fields
 from cubepy_matmul.components.operand import Format, Side
 from cubepy_matmul.components.sizes import TileSize
 from cubepy_matmul.components.tile.accumulator import LaneSums
@@ -32,6 +33,7 @@ class PlaneVecMat:
     swizzles = tuple(SwizzleMode)
 
     def __attrs_post_init__(self) -> None:
+        check_fields(self)
         if self.size.m * self.size.n != PLANE_DIM or self.size.k not in (32, 64, 128):
             raise InvalidConfigError(
                 f"a vec-mat tile has {PLANE_DIM} sums and a k of 32, 64 or 128, such as "

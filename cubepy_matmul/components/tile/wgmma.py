@@ -15,6 +15,7 @@ from cubepy import (
     u64,
     wgmma_descriptor,
 )
+from cubepy_matmul.components.fields import check_fields
 from cubepy_matmul.components.operand import Format, Side
 from cubepy_matmul.components.sizes import TileSize
 from cubepy_matmul.components.tile.accumulator import TensorCoreSums
@@ -46,6 +47,7 @@ class Wgmma:
     swizzles = (SwizzleMode.B32, SwizzleMode.B64, SwizzleMode.B128)
 
     def __attrs_post_init__(self) -> None:
+        check_fields(self)
         if self.size.m != 64 or self.size.n % 8 or self.size.n > 256:
             raise InvalidConfigError(
                 f"a wgmma tile has 64 rows and a multiple of 8 columns up to 256, "
