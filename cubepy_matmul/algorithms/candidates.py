@@ -59,10 +59,11 @@ def candidates(
 ) -> list[Candidate]:
     """The shapes that `accept` takes, of one family or of all, each family by its estimates."""
     if not device.is_gpu and family is None:
-        return [
+        others = [
             Candidate(f"cpu {block}{' swapped' * swapped}", partial(cpu.compose, block, swapped))
-            for block, swapped in cpu.ranked(problem, device)
+            for block, swapped in cpu.ranked(problem, device)[1:]
         ]
+        return [Candidate("cache_blocked", cpu.cache_blocked), *others]
     return [
         Candidate(
             f"{each.__name__.rpartition('.')[2]} {estimate.shape}",

@@ -54,6 +54,7 @@ class Block:
         cols: The most columns of a job.
         depth: The terms of K in a stage.
         tile_rows: Rows of the tile, where the registers allow so many.
+        tile_depth: A `Register`'s terms of K; by default as many as a vector has lanes.
         dots: Whether the tile is a `Dot`, rather than a `Register`.
         in_place: Whether the right operand is multiplied where it lies, rather than packed.
     """
@@ -62,6 +63,7 @@ class Block:
     cols: int
     depth: int
     tile_rows: int
+    tile_depth: int | None = None
     dots: bool = False
     in_place: bool = False
 
@@ -75,9 +77,8 @@ class Block:
         """The stage and the tile, for the problem's type and the device's vectors."""
         itemsize = sum_dtype(problem.dtype).itemsize
         # A quarter of the registers is left for the operands.
-        tile = self._tile(
-            device.vector_bytes // itemsize, max(device.vector_registers, 16) * 3 // 4
-        )
+        registers = max(device.vector_registers, 16) * 3 // 4
+        tile = self._tile(device.vector_bytes // itemsize, registers)
         too_many_sums = self.rows * self.cols * itemsize > MAX_SUM_BYTES
         size = (self.rows, self.cols // 2 if too_many_sums else self.cols, self.depth)
         counts = [min(ceil_div(*pair), _MOST_TILES) for pair in zip(size, tile.size, strict=True)]
@@ -91,11 +92,11 @@ class Block:
         lanes = min(lanes, self.cols)
         across = min(across, self.cols // lanes)
         rows = self.tile_rows if self.tile_rows * across <= registers else self.tile_rows // 2
-        return Register(TileSize(rows, across * lanes, min(lanes, self.depth)), lanes)
+        return Register(TileSize(rows, across * lanes, self.tile_depth or lanes), lanes)
 
 
 #: From the largest down. Each element that is packed feeds as many sums as the block is wide.
-SQUARE = (Block(516, 512, 256, 6), Block(258, 256, 256, 6), Block(96, 128, 256, 6))
+SQUARE = tuple(Block(*size, 128, 6, tile_depth=16) for size in ((516, 512), (258, 256), (96, 128)))
 #: For few rows, by whether the other operand is contiguous along K. Each has long lines of it.
 FEW_ROWS = {
     MatrixLayout.ROW_MAJOR: (
@@ -105,7 +106,7 @@ FEW_ROWS = {
         Block(_FEW_ROWS, 256, 256, 4),
     ),
     MatrixLayout.COL_MAJOR: (
-        Block(1, 4096, 8, 1, in_place=True),
+        Block(1, 4096, 8, 1, tile_depth=8, in_place=True),
         Block(8, 2048, 16, 4, in_place=True),
         Block(_FEW_ROWS, 1024, 32, 4),
     ),

@@ -1,6 +1,5 @@
 """Jobs that are cut to fit the problem and the cores."""
 
-import math
 from itertools import product
 from typing import NamedTuple
 
@@ -23,8 +22,6 @@ from cubepy_matmul.components.sizes import MatmulSize
 
 #: Packing an element takes about as long as this many multiply-adds.
 PACKING_COST = 16
-#: Jobs start on multiples of this many columns, so that no vector of the output lies in two.
-_COLUMN_STEP = 16
 
 
 class Cut(NamedTuple):
@@ -44,15 +41,15 @@ def best_cut(shape: tuple[int, int, int], tile: MatmulSize, extent: MatmulSize, 
         return Cut(waves * (height * width + PACKING_COST * (height + width)), height, width)
 
     heights = _even_sizes(m, tile.m, extent.m, cores)
-    widths = _even_sizes(n, math.lcm(tile.n, _COLUMN_STEP), extent.n, cores)
+    widths = _even_sizes(n, tile.n, extent.n, cores)
     return min(cut(*size) for size in product(heights, widths))
 
 
 def _even_sizes(length: int, step: int, most: int, cores: int) -> set[int]:
     """The sizes that cut `length` into the fewest equal parts, or into a few more for each core."""
-    fewest = ceil_div(length, most // step * step or most)
+    fewest = ceil_div(length, most)
     counts = range(fewest, fewest + 2 * cores)
-    return {min(ceil_div(length, count * step) * step, most) for count in counts}
+    return {ceil_div(length, count * step) * step for count in counts}
 
 
 @frozen
