@@ -126,8 +126,9 @@ def plan(*args: Any, target: str | None = None, sm_count: int | None = None, **k
 def tune(*args: Any, progress: bool = True, **kwargs: Any) -> list[Tuning]:
     """Times the candidates for a call, and stores the fastest for calls of about its size.
 
-    The arguments are those of `plan`, with real arrays. The candidates run on copies, so nothing
-    of the caller's is written. Later calls, in any process, use that choice if it can run them.
+    It takes a call as `plan` does, but with real arrays and no target. The candidates run on
+    copies, so nothing of the caller's is written. Later calls, in any process, use that choice if
+    it can run them.
 
     Returns:
         The timings, for each of the call's products.

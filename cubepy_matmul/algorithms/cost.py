@@ -9,7 +9,7 @@ from math import sqrt
 
 from attrs import evolve, frozen
 
-from cubepy import DeviceProperties, ceil_div
+from cubepy import DeviceProperties, ceil_div, f32
 from cubepy_matmul.algorithms.shape import Shape
 from cubepy_matmul.components import MatmulProblem
 
@@ -62,9 +62,8 @@ def estimates(
         # The small share of the total breaks ties among shapes that memory holds back alike.
         total = max(total, floor + total / 8)
         if slices > 1:
-            total += _LAUNCH_CYCLES + 8 * slices * seen.out.values.size / (
-                _L2_RATE * device.sm_count
-            )
+            written_and_read = 2 * slices * seen.out.values.size * f32.itemsize
+            total += _LAUNCH_CYCLES + written_and_read / (_L2_RATE * device.sm_count)
         yield Estimate(evolve(shape, slices=slices), total)
 
 

@@ -26,6 +26,8 @@ _BAND = 16
 _MOST_STAGES = 12
 #: Room for the barriers, and for aligning what follows them.
 _BARRIER_BYTES = 2048
+#: A writer's slab for each of a partition's four planes: 64 rows of a cache line.
+_SLAB_BYTES = 64 * 128
 
 _WIDE = (
     Shape(128, 256, down=2, cluster=2),
@@ -56,8 +58,9 @@ def compose(shape: Shape, problem: MatmulProblem, device: DeviceProperties) -> A
     tile.check_available(device)
     lhs, rhs = shape.readers(problem, tile, device, tma=True)
     writer = shape.writer(problem, device, tma=True)
-    slabs = 0 if writer == UnitWriter() else writer.buffers if isinstance(writer, TmaWriter) else 1
-    spare = device.max_shared_bytes - _BARRIER_BYTES - slabs * shape.down * shape.teams * 64 * 128
+    slabs = writer.buffers if isinstance(writer, TmaWriter) else int(writer != UnitWriter())
+    writer_bytes = slabs * shape.down * shape.teams * _SLAB_BYTES
+    spare = device.max_shared_bytes - _BARRIER_BYTES - writer_bytes
     stages = min(spare // shape.stage_bytes(problem, STEP_BYTES), _MOST_STAGES)
     return Algorithm(
         batch=shape.batch(
@@ -79,7 +82,8 @@ def ranked(problem: MatmulProblem, device: DeviceProperties) -> Iterator[Estimat
     # A producer that gathers keeps registers that the largest sums would need.
     roomy = problem.lhs.row_ids is None
     by_column = problem.rhs.scales is not None and problem.rhs.scales.rows == 1
-    large = _WIDE if not fp8 else _TALL if roomy and not by_column else ()
+    tall = _TALL if roomy and not by_column else ()
+    large = tall if fp8 else _WIDE
     few = FEW_ROWS if problem.m <= 64 else ()
     for shape in (*large[:2], *_GROUPED) if problem.groups else (*large, *_NARROW, *few):
         tensor_cores = shape.rows * shape.cols / 32

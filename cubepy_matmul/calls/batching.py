@@ -6,6 +6,7 @@ from attrs import evolve
 
 from cubepy import DType, ShapeError, TensorHandle
 from cubepy_matmul.components import MatmulProblem, Operand, Output
+from cubepy_matmul.components.operand import Scales
 
 #: The most that M, N and K may each be, so that a position plus a stage still fits 32 bits.
 MAX_SIDE = 2**31 - 2**20
@@ -85,10 +86,15 @@ def _joined(problem: MatmulProblem, axis: int) -> MatmulProblem:
     if axis + 1 < len(problem.batch_shape):
         return _viewed(problem, join) if all(map(joins, right)) else problem
     shared = all(x.strides[axis] == 0 for x in right)
-    scales = problem.lhs.scales
-    by_row = scales is None or scales.rows == 1 or not (scales.rows or left[1].strides[axis])
-    fits = size * problem.m <= MAX_SIDE
-    return _viewed(problem, join, drop) if shared and by_row and fits else problem
+    stacks = _scales_stack(problem.lhs.scales, axis) and size * problem.m <= MAX_SIDE
+    return _viewed(problem, join, drop) if shared and stacks else problem
+
+
+def _scales_stack(scales: Scales | None, axis: int) -> bool:
+    """Whether rows keep their scales when the matrices along `axis` become one."""
+    if scales is None or scales.rows == 1:
+        return True
+    return scales.rows == 0 and scales.values.strides[axis] == 0
 
 
 def _without_repeats(operand: Operand) -> Operand:

@@ -15,7 +15,6 @@ from cubepy import (
     Pointer,
     Tensor,
     TensorHandle,
-    clamp,
     cube,
     device_properties,
     f32,
@@ -162,12 +161,18 @@ class ScaleView:
 
     @cube
     def block_of(self, row: int) -> int:
-        """The block that a row of the operand lies in. A bad row id gives one that exists."""
+        """The block that a row of the operand lies in, or -1 if its id names none."""
         if not self.rows:
             return 0
         if self.row_ids is None:
             return row // self.rows
-        return int(i32(clamp(self.row_ids[row] // self.rows, 0, self.values.shape[-2] - 1)))
+        block = self.row_ids[row] // self.rows
+        return int(i32(select((block >= 0) & (block < self.values.shape[-2]), block, -1)))
+
+    @cube
+    def exists(self, block: int) -> bool:
+        """Whether `block_of` found a block. A row of zeros must not borrow another's NaN."""
+        return self.row_ids is None or block >= 0
 
     @cube
     def pointer(self, batch: tuple[int, ...], block: int, k: int) -> Pointer[Any]:
@@ -176,9 +181,14 @@ class ScaleView:
         return matrix.at(block, min(k // SCALE_DEPTH, matrix.shape[1] - 1) if self.by_depth else 0)
 
     @cube
+    def read(self, batch: tuple[int, ...], block: int, k: int) -> f32:
+        """That scale, or 0 if there is no such block."""
+        return f32(self.pointer(batch, block, k).read()) if self.exists(block) else f32(0)
+
+    @cube
     def at(self, batch: tuple[int, ...], row: int, k: int) -> f32:
         """The scale of one element."""
-        return f32(self.pointer(batch, self.block_of(row), k).read())
+        return self.read(batch, self.block_of(row), k)
 
 
 @frozen

@@ -50,7 +50,9 @@ class Output:
 
     def view(self, ragged: bool = False) -> "OutputView":
         """The argument that gives a kernel this output. If `ragged`, jobs start at any column."""
-        even = 1 if ragged else math.gcd(self.values.shape[-1], _WIDEST)
+        # The width is compiled in only where vectors gain by it: each value is another kernel.
+        vectors = not ragged and any(tensor.strides[-1] == 1 for tensor in self.tensors)
+        even = math.gcd(self.values.shape[-1], _WIDEST) if vectors else 1
         return OutputView(in_kernel(self.values), self.axes, self.epilogue, even, ragged)
 
 

@@ -30,7 +30,7 @@ def grouped_linear(
 
     Offsets and ids stay on the device and are never trusted: offsets are clamped so that they
     rise and stay inside the output, and an id outside `x` reads as a row of zeros. Rows that no
-    expert owns are not written.
+    expert owns are not written, so in a new result they hold anything.
 
     Args:
         x: `[T, K]`, an array or a pair as for `linear`.

@@ -16,7 +16,13 @@ from cubepy_matmul import (
 from cubepy_matmul.components import Specialized
 
 like = TensorHandle.like
-NEEDS_HOPPER = {"hopper", "hopper_ping_pong", "simple_tma"}
+#: For the strategies that not every GPU can run, a target of each generation that can.
+TARGETS = {
+    "hopper": ["sm_90a"],
+    "hopper_ping_pong": ["sm_90a"],
+    "simple_tma": ["sm_90a", "sm_121"],
+    "specialized": ["sm_80", "sm_90a", "sm_121"],
+}
 
 
 def assert_clean(planned):
@@ -48,8 +54,7 @@ def test_the_hopper_kernel(by_row):
 @pytest.mark.parametrize("strategy", [name for name in STRATEGIES if name != "auto"])
 def test_every_strategy(strategy):
     a = like((1024, 1024), f16)
-    targets = ["sm_90a"] if strategy in NEEDS_HOPPER else ["sm_80", "sm_90a"]
-    for target in targets:
+    for target in TARGETS.get(strategy, ["sm_75", "sm_80", "sm_90a", "sm_121"]):
         assert_clean(plan(a, a.T, strategy=strategy, target=target))
 
 

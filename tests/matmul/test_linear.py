@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cubepy_matmul import bias, linear
+from cubepy_std import quantize
 from tests.devices import on
 from tests.matmul.reference import (
     BF16,
@@ -67,6 +68,13 @@ def test_a_plain_x_is_quantized(client):
     assert result.dtype == BF16
     assert error(result, dequantized(quantized(x, 1), 1) @ dequantized(w, 128).T) < 4e-3
     assert error(linear(x[0, 0], w), wide(result[0, 0])) < 4e-3
+
+
+@FP8_DEVICES
+@pytest.mark.parametrize("block", [(1, 128), (128, 128)])
+def test_a_block_of_zeros_gets_a_finite_scale(client, block):
+    values, scales = quantize(np.zeros((7, 200), BF16), block)
+    assert (scales == F32(1e-12)).all() and (wide(values) == 0).all()
 
 
 @FP8_DEVICES

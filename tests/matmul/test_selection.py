@@ -56,6 +56,11 @@ def test_few_rows_swap_the_operands():
     assert isinstance(on_hopper(16, 14336, 4096).algorithm.batch, Swapped)
 
 
+def test_a_few_rows_more_compile_nothing():
+    first, *others = (on_hopper(m, 14336, 4096).schedule.launches[0] for m in (3, 4, 6, 8, 16))
+    assert all(launch.definition is first.definition for launch in others)
+
+
 def test_one_part_of_a_plan_can_be_changed(client):
     a, b = random((150, 40), F32), random((40, 300), F32)
     mine = evolve(plan(a, b).algorithm, batch=Partitioned(ColMajor()))

@@ -170,6 +170,14 @@ def test_a_read_only_out_is_refused():
         matmul(ONES, ONES, out)
 
 
+def test_a_missing_compiler_leaves_out_untouched(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    out = blank((4, 4), F32)
+    with cubepy.use("cpu"), pytest.raises(cubepy.UnavailableError, match="no-such-compiler"):
+        matmul(ONES, ONES, out, epilogue=lambda value: value + 12345)  # in no cache
+    assert np.isnan(out).all()
+
+
 def test_an_overlong_side_is_refused():
     long = np.broadcast_to(F32(1), (2**31,))
     with pytest.raises(ValueError, match="each side may be at most"):

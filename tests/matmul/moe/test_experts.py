@@ -86,11 +86,12 @@ def test_scratch_grows_with_slots_and_not_with_experts():
     assert many < 1.01 * few and many < 4096 * 8 * (2 * 1024 + 512 + 2 * 2048 + 2048)
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "sm_121"])
-def test_token_counts_share_a_few_algorithms(target):
-    counts = np.unique(np.geomspace(1, 16384, 60).astype(int))
-    chosen = {each.algorithm for n in counts for each in planned(n, 256, target).selections}
-    assert len(chosen) <= 8
+@pytest.mark.parametrize("target", ["cpu", "sm_90a", "sm_121"])
+def test_token_counts_share_a_few_kernels(target):
+    counts = np.unique(np.geomspace(1, 16384, 20).astype(int))
+    launches = [launch for n in counts for launch in planned(n, 256, target).schedule.launches]
+    kernels = {id(launch.definition): launch.name for launch in launches}
+    assert len(kernels) <= 20, kernels.values()
 
 
 def test_a_wrong_layer_is_refused():

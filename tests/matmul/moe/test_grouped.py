@@ -105,6 +105,25 @@ def test_wild_offsets_and_ids_stay_in_bounds(client):
 
 
 @FP8_DEVICES
+@pytest.mark.parametrize(("blocks", "dtype"), [(2, F32), (2, BF16), (1, F32)])
+def test_a_bad_id_borrows_no_other_rows_scale(client, blocks, dtype):
+    scales = np.full((3, blocks), np.nan, dtype)
+    scales[1] = 1
+    x, w = (np.ones((3, 256), E4M3), scales), (np.ones((1, 128, 256), E4M3), 1.0)
+    result = grouped_linear(x, w, offsets_of([3]), np.array([-1, 1, 3]))
+    assert (wide(result) == [[0], [256], [0]]).all()
+
+
+@FP8_DEVICES
+def test_nan_stays_in_its_own_rows_and_columns(client):
+    counts = [7, 0, 12, 0, 116, 0]
+    x, w, offsets = quantized(random((135, 256), F32), 1), weights(counts), offsets_of(counts)
+    x[0][6, 255], x[1][19, 1], w[0][2, 5, 0], w[1][4, 1, 0] = np.nan, np.nan, np.nan, np.nan
+    expected = by_expert(dequantized(x, 1), dequantized(w, 128), offsets)
+    assert (np.isnan(grouped_linear(x, w, offsets)) == np.isnan(expected)).all()
+
+
+@FP8_DEVICES
 def test_masked_rows_are_neither_used_nor_written(client):
     counts = np.array([0, 1, 127, 128], np.int32)
     x, w = quantized(random((4, 128, 256), F32), 1), weights([1] * 4, 136)

@@ -71,13 +71,14 @@ class ScaleCursor:
 
     @cube
     def start(self, k: int, stage: StridedStageMemory, barrier: Barrier | None) -> None:
+        scales = self.source.scales
         for row, block in zip(self.rows, self.blocks, strict=True):
             if stage.config.rows % self.source.units == 0 or row < stage.config.rows:
-                scale = self.source.scales.pointer(self.batch, block, k)
                 if self.source.transfer is Transfer.ASYNC:
-                    copy_async(stage.at(row, 0), scale, 1)
+                    valid = None if scales.row_ids is None else int(scales.exists(block))
+                    copy_async(stage.at(row, 0), scales.pointer(self.batch, block, k), 1, valid)
                 else:
-                    stage.at(row, 0).write(scale.read())
+                    stage.at(row, 0).write(scales.read(self.batch, block, k))
 
     @cube
     def land(self, k: int, stage: StridedStageMemory) -> None:
