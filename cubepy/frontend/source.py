@@ -63,9 +63,11 @@ def _find_def(lines: list[str], code: CodeType) -> FunctionNode | None:
             text = lines[end].lstrip()
             if not text or text[0] in "#)" or _indent(lines[end]) > margin:
                 continue
+            if lines[end - 1].startswith("@", margin) and text.startswith(("@", "def ")):
+                continue
         try:
             node = ast.parse(header + "".join(lines[first:end])).body[0]
-        except SyntaxError:  # the cut fell after a decorator, or inside a string or bracket
+        except SyntaxError:  # the cut fell after a long decorator, or inside a string or bracket
             continue
         node = node.body[0] if isinstance(node, ast.If) else node
         if isinstance(node, ast.AsyncFunctionDef):

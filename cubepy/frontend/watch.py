@@ -62,6 +62,7 @@ class Watched:
         self._unexplored += arguments
         seen: dict[int, object] = {}
         holders: set[ModuleType | type | FunctionType] = set()
+        noted: dict[object, int] = {}  # how many attribute names were known when each was noted
         while self._unexplored:
             roots, self._unexplored = self._unexplored, []
             for value in reachable(root for root in roots if id(root) not in seen):
@@ -69,7 +70,9 @@ class Watched:
                     seen[id(value)] = value
                     holders.update(self._explore(value))
             for holder in holders:
-                self._note_attributes(holder)
+                if noted.get(holder) != len(self.attributes):
+                    noted[holder] = len(self.attributes)
+                    self._note_attributes(holder)
         # A plain helper may keep a count or a cache. Its own changes are no reason to retrace.
         for key, (namespace, name, _) in self._names.items():
             self._names[key] = namespace, name, namespace.get(name, MISSING)
@@ -166,8 +169,12 @@ def _is_users(module: str) -> bool:
     return not _is_library(file) if file else module not in sys.stdlib_module_names
 
 
-@cache
 def _is_library(file: str) -> bool:
     """Whether a file is ours, Python's or an installed package's, which no user edits."""
+    return file.startswith(_library_folders())
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
-    return file.startswith((PACKAGE_FOLDER, "<attrs", paths["stdlib"], paths["purelib"]))
+    return PACKAGE_FOLDER, "<attrs", paths["stdlib"], paths["purelib"]

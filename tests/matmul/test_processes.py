@@ -80,11 +80,11 @@ from cubepy_matmul import matmul
 
 a, b = np.ones((64, 16), np.float32), np.ones((16, 64), np.float32)
 
-def call(count, first):
-    # Each half meets more shapes than a routine remembers.
-    for step in range(first, first + count):
+def call(count, odd):
+    # Each half meets more shapes than a routine remembers, and the same few kernels.
+    for step in range(count):
         m, n = divmod(step // 8, 40)
-        assert matmul(a[: 17 + m], b[:, : 17 + n])[-1, -1] == 16
+        assert matmul(a[: 17 + 2 * m + odd], b[:, : 17 + n])[-1, -1] == 16
     gc.collect()
     return {
         "objects": len(gc.get_objects()),
@@ -96,7 +96,7 @@ def call(count, first):
     }
 
 with cubepy.use("cpu"):
-    before, after = call(5000, 0), call(5000, 5000)
+    before, after = call(5000, 0), call(5000, 1)
 print(json.dumps({name: after[name] - before[name] for name in before}))
 """
 

@@ -106,6 +106,8 @@ class Slabs:
         size, partition = SLAB_ROWS * self.cols, core.stage.partition
         shared = SharedMemory(self.dtype, self.planes * self.buffers * size, self.alignment)
         band = seat.team(core.tile.accumulator.units)[1].plane * SLAB_ROWS
+        runs = core.tile.accumulator.runs
+        offsets = [core.tile.accumulator.offset(run) for run in range(self.cols // 4)]
         firsts = range(0, core.tile.size.n * partition.n, self.cols)
         for turn, (m, first) in enumerate([(m, f) for m in range(partition.m) for f in firsts]):
             top, left = sums.corner(m, 0)
@@ -113,11 +115,9 @@ class Slabs:
             slab = Slab(memory, self.cols, self.swizzle, top + band, left + first)
             row, col = slab.row + seat.lane // 4, slab.col + seat.lane % 4 * 2
             pairs: list[Vector[Any]] = []
-            for run in unroll(self.cols // 4):
-                n, within = divmod(first // 4 + run, core.tile.accumulator.runs)
-                down, across = core.tile.accumulator.offset(run)
-                pair = out.finish(job, row + down, col + across, sums.read(m, n, within))
-                pairs = [*pairs, pair]
+            for run, (down, across) in enumerate(offsets):
+                n, within = divmod(first // 4 + run, runs)
+                pairs.append(out.finish(job, row + down, col + across, sums.read(m, n, within)))
             reserve()
             self._fill(slab, pairs, seat.lane)
             drain(slab)
