@@ -96,7 +96,8 @@ class Block:
 
 
 #: From the largest down. Each element that is packed feeds as many sums as the block is wide.
-SQUARE = tuple(Block(*size, 128, 6, tile_depth=16) for size in ((516, 512), (258, 256), (96, 128)))
+#: The first has room past 512, so a side just over a multiple of that costs no extra jobs.
+SQUARE = tuple(Block(*size, 128, 6, tile_depth=16) for size in ((576, 576), (258, 256), (96, 128)))
 #: For few rows, by whether the other operand is contiguous along K. Each has long lines of it.
 FEW_ROWS = {
     MatrixLayout.ROW_MAJOR: (
