@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from numbers import Integral
 from tempfile import TemporaryFile
 from typing import Any, TypeVar
 
@@ -62,7 +63,7 @@ def precompile(
     """
     from concurrent.futures import ThreadPoolExecutor
 
-    _check_request(tokens, jobs)
+    _check_request(model, tokens, jobs)
     _check_cache()
     scout = _Scout(model, target or cubepy.client().name, sm_count)
     jobs, counts = jobs or os.cpu_count() or 1, list(tokens)
@@ -154,13 +155,20 @@ def _shown(items: Iterable[T], total: int, description: str, progress: bool) -> 
     return track(items, description, total, console=Console(stderr=True))
 
 
-def _check_request(tokens: object, jobs: int | None) -> None:
+def _check_request(model: object, tokens: object, jobs: int | None) -> None:
+    if not callable(model):
+        raise DTypeError(
+            f"model is a {type(model).__name__}; use a function from a count of tokens to calls"
+        )
     if not isinstance(tokens, Collection):
         raise DTypeError(f"tokens is {tokens!r}; use a range or a list, such as range(1, 8193)")
     if not 0 < len(tokens) <= MAX_TOKEN_COUNTS:
         raise InvalidConfigError(
             f"tokens holds {len(tokens)} counts; use from 1 to {MAX_TOKEN_COUNTS} of them"
         )
+    for count in tokens:
+        if not isinstance(count, Integral):
+            raise DTypeError(f"tokens holds {count!r}; use whole numbers")
     if jobs is not None and jobs < 1:
         raise InvalidConfigError(f"jobs is {jobs}; use 1 or more")
 

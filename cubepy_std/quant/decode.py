@@ -18,7 +18,7 @@ from cubepy import (
 )
 from cubepy_std.contiguous import check_array
 from cubepy_std.quant.rescale import rescale
-from cubepy_std.quant.scaling import Block, block_sides, check_scales_shape
+from cubepy_std.quant.scaling import Block, block_sides, check_scales_shape, scales_shape
 from cubepy_std.quant.source import TensorSource
 
 
@@ -27,7 +27,8 @@ def dequantize(values: Any, scales: Any, block: Block = (1, 128), *, dtype: DTyp
 
     Args:
         values: An E4M3 or E5M2 array of any strides.
-        scales: An f32, bf16 or f16 array of any strides, with one element for each block.
+        scales: An f32, bf16 or f16 array of any strides, with one element for each block. Its last
+            axes may be left out where they have length 1.
         block: The (rows, columns) that share a scale, as for `quantize`.
         dtype: The type of the result: f32, bf16 or f16.
 
@@ -62,6 +63,8 @@ def dequantize_into(
             raise DTypeError(f"{name} is {floats.dtype.name}; use f32, bf16 or f16")
     if out.shape != values.shape:
         raise ShapeError(f"out has shape {out.shape}; it needs that of values, {values.shape}")
+    while scales.ndim < values.ndim and scales_shape(values.shape, block)[scales.ndim] == 1:
+        scales = scales[..., None]
     check_scales_shape(values.shape, scales.shape, block)
     if values.ndim == 1:
         values, scales, out = values[None], scales[None], out[None]

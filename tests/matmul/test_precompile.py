@@ -150,6 +150,8 @@ def test_every_call_can_be_precompiled_with_its_keywords(compiled):
         (small_model, [1], {"jobs": 0}, ValueError, "jobs is 0"),
         (small_model, [1], {"target": "sm_61"}, ValueError, "not a GPU target"),
         (small_model, range(-1, 600), {"jobs": 2}, ValueError, "no negative sizes"),
+        (small_model, [1, 1.5], {}, TypeError, "tokens holds 1.5"),
+        ([partial(linear)], [1], {}, TypeError, "model is a list"),
         (lambda tokens: [(linear, tokens)], [1], {}, TypeError, "functools.partial"),
         (lambda tokens: [partial(print, tokens)], [1], {}, TypeError, "fused_experts"),
     ],

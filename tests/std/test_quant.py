@@ -128,6 +128,19 @@ def test_dequantize(client, shape, block, scale_type):
     np.testing.assert_array_equal(dequantize(values, scales, block), expected.astype(np.float32))
 
 
+@pytest.mark.parametrize(
+    ("scales", "block"),
+    [
+        (np.array(0.5, np.float32), (None, None)),
+        (np.float32([0.5]), (None, None)),
+        (np.float32([1, 2, 3, 4, 5, 6])[::-2], (1, None)),
+    ],
+)
+def test_scales_may_leave_out_last_axes_of_length_one(client, scales, block):
+    found = dequantize(np.full((3, 200), 2, E4M3), scales, block)
+    np.testing.assert_array_equal(found, np.full((3, 200), 2) * scales.reshape(-1, 1))
+
+
 def test_dequantize_to_a_narrow_type(client):
     values, scales = np.ones((128, 2), E4M3).T, np.float32([[0.75], [1.5]])
     result = dequantize(values, scales, dtype=bf16)
