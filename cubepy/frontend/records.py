@@ -63,6 +63,13 @@ def leaves(value: object) -> Iterator[object]:
             yield from leaves(part)
 
 
+def nested(value: object) -> Iterator[object]:
+    """A value and all that it holds, through any depth of tuples and records."""
+    yield value
+    for part in (parts(value) or {}).values():
+        yield from nested(part)
+
+
 def reachable(roots: Iterable[object]) -> Iterator[object]:
     """These values and what they hold, each once, to a limited depth."""
     seen: dict[int, object] = {}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 
-from cubepy.frontend.records import contents, is_mutable, reachable, still_holds
+from cubepy.frontend.records import contents, is_mutable, nested, reachable, still_holds
 
 #: Stands for a name that is not bound.
 MISSING = object()
@@ -59,7 +59,7 @@ class Watched:
 
     def seal(self, arguments: Iterable[object]) -> None:
         """Follows what was read and passed, and records its state, once the trace is over."""
-        self._unexplored += arguments
+        self._unexplored += nested(tuple(arguments))
         seen: dict[int, object] = {}
         holders: set[ModuleType | type | FunctionType] = set()
         noted: dict[object, int] = {}  # how many attribute names were known when each was noted
@@ -116,6 +116,18 @@ class Watched:
             is_named = name in self.attributes and not isinstance(value, MemberDescriptorType)
             if is_named or (name.startswith("__") and _is_special_method(holder, value)):
                 self._note_name(id(holder), namespace, name)
+
+
+class WatchedFunctions(Watched):
+    """What some functions may read, found with no trace: by following names alone."""
+
+    def __init__(self, functions: Iterable[object]) -> None:
+        super().__init__()
+        self.seal(functions)
+
+    def _explore_function(self, function: FunctionType) -> None:
+        is_cube = "__cube__" in vars(function)
+        super()._explore_function(vars(function)["__wrapped__"] if is_cube else function)
 
 
 def outer_values(function: object) -> list[object]:

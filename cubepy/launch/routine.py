@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from cubepy import devices
 from cubepy.errors import DTypeError, ShapeError
+from cubepy.frontend.records import leaves
+from cubepy.frontend.watch import WatchedFunctions
 from cubepy.launch.pytorch.declaration import Arguments, Declaration, Gradient, Shapes
 from cubepy.launch.schedule import Schedule
 from cubepy.runtime.bounded import BoundedCache
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 
 #: The most signatures that a routine or a kernel keeps prepared launches for.
 MAX_SIGNATURES = 512
+#: The most kept for one signature. They differ in overlaps, or in what a function has read.
+_MAX_PROGRAMS = 8
+_OUR_PACKAGES = ("cubepy", "cubepy_std", "cubepy_matmul")
 
 _chosen_device = devices.chosen.get
 
@@ -42,7 +47,6 @@ class Routine:
         self.body = body
         self.parameters = tuple(inspect.signature(body).parameters)[1:]
         self.declaration = Declaration(getattr(body, "__name__", "the routine").lstrip("_"))
-        # Calls of one signature differ at most in which of their arrays overlap.
         self._programs: BoundedCache[tuple[Program | TrackedProgram, ...]]
         self._programs = BoundedCache(MAX_SIGNATURES)
         self._find = self._programs.get
@@ -70,7 +74,7 @@ class Routine:
             if program.serves(addresses):
                 return program.run(arrays, addresses)
         program = self._stage(args, kwargs, arrays)
-        self._programs.put(signature, (*(self._find(signature) or ()), program))
+        self._programs.put(signature, (program, *(self._find(signature) or ()))[:_MAX_PROGRAMS])
         return program.run(arrays, addresses)
 
     def declare(self, name: str, shapes: Shapes, gradient: Gradient | None = None) -> None:
@@ -130,6 +134,8 @@ class Routine:
                     f"{operand.layout.strides}, overlaps itself and is written; "
                     "pass an array whose elements each have their own memory"
                 )
+        if functions := _users_functions((*args, *kwargs.values())):
+            program.is_stale = WatchedFunctions(functions).changed
         if not any(operand.layout.tracked for operand in operands.operands):
             return program
         from cubepy.launch.pytorch.autograd import TrackedProgram
@@ -151,6 +157,17 @@ class Routine:
         return positional, {name: map_leaves(value, name, adopt) for name, value in kwargs.items()}
 
 
+def _users_functions(arguments: tuple[object, ...]) -> list[object]:
+    """The callables among the arguments that their author may yet edit."""
+    return [
+        leaf
+        for leaf in leaves(arguments)
+        if callable(leaf)
+        and not isinstance(leaf, type)
+        and str(getattr(leaf, "__module__", "")).partition(".")[0] not in _OUR_PACKAGES
+    ]
+
+
 def _rebuilder(arguments: Arguments, operands: Operands) -> Callable[[Sequence[Any]], Arguments]:
     """A function that puts a call's arrays where these arguments have handles."""
     slots = {operand.handle.storage: slot for slot, operand in enumerate(operands.operands)}
@@ -170,6 +187,7 @@ def routine(body: Callable[..., object]) -> Routine:
     The body takes a `Schedule`, then the caller's arguments with a `TensorHandle` in place of each
     array, also inside tuples and records. It runs once for each device, set of layouts and set of
     other values, so it must depend on nothing else. A later call allocates the results and the
-    workspace, patches addresses into prepared launches, and checks no global.
+    workspace, patches addresses into prepared launches, and checks no global but those that
+    functions among its arguments read.
     """
     return Routine(body)

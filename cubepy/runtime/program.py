@@ -38,6 +38,7 @@ class Program:
     Attributes:
         overwritten: The slots of the caller's arrays that some kernel may write.
         results: The slots of the new arrays.
+        is_stale: If set, tells whether something that the launches were made from has changed.
 
     Raises:
         ShapeError: A kernel writes an array that is read-only.
@@ -59,6 +60,7 @@ class Program:
         places |= {storage: Place(len(handles), start) for storage, start in scratch.items()}
         used, written = _slots_in_use(steps, places)
         self.overwritten = [slot for slot in range(len(given)) if slot in written]
+        self.is_stale: Callable[[], bool] | None = None
         self.results = range(len(given), len(handles))
         for operand in [given[slot] for slot in self.overwritten]:
             if not operand.layout.writable:
@@ -97,13 +99,13 @@ class Program:
             self._launches = NativeCopies(self._launches, copied, written)
 
     def serves(self, addresses: list[int]) -> bool:
-        """Whether what a signature leaves out is as it was: the default device, and overlaps."""
+        """Whether what a signature leaves out is as it was: default device, overlaps, globals."""
         if self._on_host and device_setting() != self._device_setting:
             return False
         for first, second, low, high, overlapped in self._answers:
             if (low < addresses[second] - addresses[first] < high) is not overlapped:
                 return False
-        return True
+        return self.is_stale is None or not self.is_stale()
 
     def run(self, arrays: list[Any], addresses: list[int]) -> Any:
         """Run on the caller's arrays. Both lists are extended."""
