@@ -83,7 +83,7 @@ class DType(type):
             _KNOWN[key] = _KNOWN[key.name]
         if key not in _KNOWN:
             names = ", ".join(dict.fromkeys(known.name for known in _KNOWN.values()))
-            raise DTypeError(f"{key} is not an element type; use one of {names}")
+            raise DTypeError(f"{key} is not an element type; kernels have {names}")
         return _KNOWN[key]
 
     def __call__(cls, value: object) -> Any:

@@ -101,6 +101,5 @@ def _promote_typed(a: DType, b: DType) -> DType:
         return i64 if b in (u32, i64) else a
     if a.is_signed == b.is_signed:
         return max(a, b, key=lambda kind: kind.bits)
-    raise KernelError(
-        f"{a} and {b} differ in sign, so neither holds the other; cast one of them, as in {b}(x)"
-    )
+    wider = max(b, a, key=lambda kind: kind.bits)
+    raise KernelError(f"{a} and {b} differ in sign; cast one of them, as in {wider}(x)")

@@ -107,7 +107,7 @@ class Description(NamedTuple):
         if lanes != 1 or (code, bits) not in _TYPE_NAMES:
             raise DTypeError(
                 f"DLPack's type of code {code}, {bits} bits and {lanes} lanes is not an element "
-                f"type; use one of {', '.join(_TYPE_CODES)}"
+                f"type; kernels have {', '.join(_TYPE_CODES)}"
             )
         return ArrayLayout(
             f"cuda:{ordinal}" if device_type in ON_GPU else "cpu",

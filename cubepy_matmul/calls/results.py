@@ -91,12 +91,14 @@ def broadcast_epilogue(epilogue: Epilogue, shape: tuple[int, ...]) -> Epilogue:
 
 
 def _check_step(step: Step) -> None:
-    name = getattr(step.function, "__name__", step.function)
+    name = step.name
     if step.function in (bias, residual, scale, relu, gelu, silu):
         parameters = ", ".join(inspect.signature(step.function).parameters)
         raise DTypeError(f"{name} makes an epilogue; call it, as in {name}({parameters})")
     try:
         inspect.signature(step.function).bind(None, *step.operands)
+    except ValueError:
+        return  # a built-in such as max has no signature, and the trace judges it
     except TypeError:
         raise DTypeError(
             f"the epilogue {name} does not take a value and {len(step.operands)} more arguments; "

@@ -1,13 +1,16 @@
 """Time the candidates for a call on random data, and store the fastest for later calls."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import cubepy
-from cubepy import TensorHandle, i8
+from cubepy import TensorHandle, UnavailableError, i8
 from cubepy_matmul.bench.accuracy import Array
 from cubepy_matmul.bench.report import aligned, duration
 from cubepy_matmul.cli.calls import add_call, described_call
@@ -31,7 +34,8 @@ def run(options: Namespace) -> int:
         experts = options.experts[0] if options.experts else 0
         fill = partial(_filled, client=client, experts=experts, random=np.random.default_rng(0))
         arguments = map(fill, call.args)
-        tunings = tune(call.func, *arguments, **call.keywords, progress=not options.quiet)
+        with _storing():
+            tunings = tune(call.func, *arguments, **call.keywords, progress=not options.quiet)
     for selection, tuning in zip(selections, tunings, strict=True):
         best = tuning.seconds[tuning.best]
         rows = [
@@ -42,6 +46,17 @@ def run(options: Namespace) -> int:
         print(aligned([("  candidate", "time", "over the best"), *rows]))
     print(f"tuning results are kept in {cubepy.tuning_file()}")
     return 0
+
+
+@contextmanager
+def _storing() -> Iterator[None]:
+    """A choice that is not saved lasts for the process, which for a command is no use."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "a tuning result was not saved")
+        try:
+            yield
+        except UserWarning as warning:
+            raise UnavailableError(str(warning)) from None
 
 
 def _filled(

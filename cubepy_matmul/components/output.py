@@ -76,7 +76,7 @@ class OutputView:
         """Neighbouring sums after the epilogue, in the output's type. They may lie outside it."""
         for step in self.epilogue.steps:
             operands = [self._elements(x, job, row, col, len(sums)) for x in step.operands]
-            sums = Vector.of(*[step.function(*lane) for lane in zip(sums, *operands, strict=True)])
+            sums = Vector.of(*[step.apply(*lane) for lane in zip(sums, *operands, strict=True)])
         if sums.dtype.is_float and not self.values.dtype.is_float:
             raise DTypeError(
                 f"the epilogue gives {sums.dtype.name} but the output is "

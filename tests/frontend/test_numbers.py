@@ -215,5 +215,5 @@ def test_element_types_on_the_host():
     assert DType.of(np.float32) is DType.of("float32") is DType.of(np.dtype(">f4")) is f32
     assert DType.of(e4m3.numpy) is DType.of("e4m3") is e4m3
     assert (u8(257), i8(-300.0), e4m3(1000)) == (1, -128, 448)
-    with pytest.raises(DTypeError, match="complex64 is not an element type; use one of bool_"):
+    with pytest.raises(DTypeError, match="complex64 is not an element type; kernels have bool_"):
         DType.of(np.complex64)

@@ -102,7 +102,7 @@ def test_a_write_that_fails_leaves_the_old_file(command, monkeypatch):
     Path("c.npy").write_bytes(b"old")
     monkeypatch.setattr(np, "save", half)
     status, _, err = command("demo a.npy b.npy --out c.npy --device cpu")
-    assert status == 1 and "No space left" in err
+    assert status == 1 and "cannot write c.npy: No space left" in err
     assert Path("c.npy").read_bytes() == b"old"
     assert sorted(path.name for path in Path().iterdir()) == ["a.npy", "b.npy", "c.npy"]
 
@@ -193,6 +193,21 @@ def test_tune_stores_a_choice_that_later_calls_use(command, monkeypatch, tmp_pat
     (selection,) = plan(a, b.T, target="cpu").selections
     assert status == 0 and f"{selection.name} is the fastest" in out
     assert selection.reason == "the tuner" and strides == {(1, 56)}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tune_fails_if_it_cannot_store_the_choice(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUBEPY_CACHE_DIR", str(tmp_path))
+    (tmp_path / "tuning.json").write_text('{"format": 2}')
+    real = cubepy.tune
+
+    def tune_one(key, candidates, *args, **options):
+        return real(key, {"naive": candidates["naive"]}, *args, **options)
+
+    monkeypatch.setattr(cubepy, "tune", tune_one)
+    status, out, err = command("tune 24 40 56 --dtype f32 --device cpu")
+    assert status == 1 and "was not saved" in err and "kept in" not in out
+    assert (tmp_path / "tuning.json").read_text() == '{"format": 2}'
 
 
 def test_precompile_fills_the_cache_once(command, monkeypatch, tmp_path):

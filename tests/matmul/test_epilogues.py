@@ -108,3 +108,52 @@ def test_integer_sums_can_be_scaled_to_floats(client):
 def test_a_wrong_epilogue_is_refused(epilogue, kind, says):
     with pytest.raises(kind, match=says):
         matmul(np.ones((4, 4), F32), np.ones((4, 4), F32), epilogue=epilogue)
+
+
+FACTOR = 2.0
+
+
+@cube
+def times_factor(value: float) -> float:
+    return value * FACTOR
+
+
+@cube
+def by_way_of_a_helper(value: float) -> float:
+    return times_factor(value)
+
+
+class Shift:
+    amount = 1.0
+
+    def __call__(self, value):
+        return value + self.amount
+
+
+def test_a_repeated_call_follows_edits_to_what_an_epilogue_reads(monkeypatch):
+    a, shift = np.ones((4, 4), F32), Shift()
+
+    def product():
+        return matmul(a, a, strategy="naive", epilogue=relu() | by_way_of_a_helper | shift)[0, 0]
+
+    assert product() == 9
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    assert product() == 13
+    shift.amount = 2.0
+    assert product() == 14
+    monkeypatch.setitem(globals(), "times_factor", lambda value: -value)
+    assert product() == -2
+
+
+def test_a_built_in_function_is_an_epilogue():
+    a = np.ones((4, 4), F32)
+    assert (matmul(a, a, strategy="naive", epilogue=Epilogue.of(max, 5.0)) == 5).all()
+
+
+def test_an_epilogue_that_returns_nothing_is_named():
+    @cube
+    def forgetful(value: float):
+        value *= 2
+
+    with pytest.raises(TypeError, match="the epilogue forgetful returns nothing"):
+        matmul(np.ones((4, 4), F32), np.ones((4, 4), F32), epilogue=forgetful)
