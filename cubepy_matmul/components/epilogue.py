@@ -21,14 +21,6 @@ class Step:
         """What errors call it."""
         return str(getattr(self.function, "__name__", self.function))
 
-    @cube
-    def apply(self, value: Any, *elements: Any) -> Any:
-        """The new value of one sum."""
-        result = self.function(value, *elements)
-        if result is None:
-            raise DTypeError(f"the epilogue {self.name} returns nothing; return the new value")
-        return result
-
 
 @dataclass(frozen=True)
 class Epilogue:

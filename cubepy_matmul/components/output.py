@@ -76,7 +76,10 @@ class OutputView:
         """Neighbouring sums after the epilogue, in the output's type. They may lie outside it."""
         for step in self.epilogue.steps:
             operands = [self._elements(x, job, row, col, len(sums)) for x in step.operands]
-            sums = Vector.of(*[step.apply(*lane) for lane in zip(sums, *operands, strict=True)])
+            lanes = [step.function(*lane) for lane in zip(sums, *operands, strict=True)]
+            if any(lane is None for lane in lanes):
+                raise DTypeError(f"the epilogue {step.name} returns nothing; return the new value")
+            sums = Vector.of(*lanes)
         if sums.dtype.is_float and not self.values.dtype.is_float:
             raise DTypeError(
                 f"the epilogue gives {sums.dtype.name} but the output is "
