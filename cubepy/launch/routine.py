@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cubepy import devices
 from cubepy.errors import DTypeError, ShapeError
-from cubepy.frontend.records import leaves
+from cubepy.frontend.records import nested
 from cubepy.frontend.watch import WatchedFunctions
 from cubepy.launch.pytorch.declaration import Arguments, Declaration, Gradient, Shapes
 from cubepy.launch.schedule import Schedule
@@ -160,11 +160,11 @@ class Routine:
 def _users_functions(arguments: tuple[object, ...]) -> list[object]:
     """The callables among the arguments that their author may yet edit."""
     return [
-        leaf
-        for leaf in leaves(arguments)
-        if callable(leaf)
-        and not isinstance(leaf, type)
-        and str(getattr(leaf, "__module__", "")).partition(".")[0] not in _OUR_PACKAGES
+        value
+        for value in nested(arguments)
+        if callable(value)
+        and not isinstance(value, type)
+        and str(getattr(value, "__module__", "")).partition(".")[0] not in _OUR_PACKAGES
     ]
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from attrs import frozen
 
 from cubepy import cube
 from cubepy_matmul import Epilogue, bias, gelu, linear, matmul, plan, relu, residual, scale, silu
@@ -157,3 +158,16 @@ def test_an_epilogue_that_returns_nothing_is_named():
 
     with pytest.raises(TypeError, match="the epilogue forgetful returns nothing"):
         matmul(np.ones((4, 4), F32), np.ones((4, 4), F32), epilogue=forgetful)
+
+
+@frozen
+class TimesFactor:
+    def __call__(self, value):
+        return value * FACTOR
+
+
+def test_a_repeated_call_follows_edits_to_what_a_callable_record_reads(monkeypatch):
+    a = np.ones((4, 4), F32)
+    assert (matmul(a, a, strategy="naive", epilogue=TimesFactor()) == 8).all()
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    assert (matmul(a, a, strategy="naive", epilogue=TimesFactor()) == 12).all()
